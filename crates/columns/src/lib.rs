@@ -1,0 +1,8 @@
+//! Dense codes and sort orders for Arrow columns. Loading and reporting both turn values into
+//! small integers first, and then group and sort those.
+
+mod interner;
+mod order;
+
+pub use interner::Interner;
+pub use order::{Ordinals, sorted_order};

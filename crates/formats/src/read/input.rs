@@ -1,0 +1,201 @@
+//! A file to be read, perhaps more than once.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use shukei_model::FileOptions;
+use tempfile::NamedTempFile;
+
+use super::{Problem, ReadError};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Delimited,
+    JsonLines,
+    Parquet,
+    Workbook,
+}
+
+pub struct Input {
+    name: String,
+    path: PathBuf,
+    length: u64,
+    modified: SystemTime,
+    gzipped: bool,
+    position: AtomicU64,
+    /// What a pipe held, since a pipe can be read only once.
+    _copy: Option<NamedTempFile>,
+}
+
+impl Input {
+    pub fn open(path: &Path) -> Result<Self, ReadError> {
+        let name = path.display().to_string();
+        Self::inspect(path, name.clone()).map_err(|problem| ReadError { file: name, problem })
+    }
+
+    fn inspect(path: &Path, name: String) -> Result<Self, Problem> {
+        let mut file = File::open(path)?;
+        let mut copy = None;
+        if file.metadata()?.is_dir() {
+            return Err(Problem::file("this is a folder; name the files in it"));
+        } else if !file.metadata()?.is_file() {
+            let copy = copy.insert(NamedTempFile::new()?);
+            io::copy(&mut file, copy)?;
+            file = copy.reopen()?;
+        }
+        let metadata = file.metadata()?;
+        Ok(Self {
+            name,
+            path: copy.as_ref().map_or(path, NamedTempFile::path).to_owned(),
+            length: metadata.len(),
+            modified: metadata.modified()?,
+            gzipped: head(file, 2)? == [0x1f, 0x8b],
+            position: AtomicU64::new(0),
+            _copy: copy,
+        })
+    }
+
+    /// The path as it was given.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What the file is known by from one load to the next. A pipe has no such name.
+    pub fn file_name(&self) -> Option<String> {
+        let name = self.path.file_name().filter(|_| self._copy.is_none())?.to_string_lossy();
+        Some(name.strip_suffix(".gz").unwrap_or(&name).to_owned())
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// How far into the file its rows have been read.
+    pub fn position(&self) -> u64 {
+        self.position.load(Ordering::Relaxed)
+    }
+
+    /// A hash of the content, which compressing the file does not change.
+    pub fn fingerprint(&self) -> Result<blake3::Hash, ReadError> {
+        let mut hasher = blake3::Hasher::new();
+        let hashed = self.bytes(false).and_then(|bytes| hasher.update_reader(bytes).map(drop));
+        hashed.map(|()| hasher.finalize()).map_err(|error| self.error(error.into()))
+    }
+
+    /// Refuses files that another process has open for writing, where the system can tell.
+    pub fn check_finished(inputs: &[Input]) -> Result<(), ReadError> {
+        let paths: Vec<_> = inputs.iter().map(|input| input.path.canonicalize().ok()).collect();
+        let own = std::process::id().to_string();
+        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let others = entries("/proc".into()).filter(|process| {
+            process.file_name().to_str().is_some_and(|id| id != own && id.parse::<u32>().is_ok())
+        });
+        for descriptor in others.flat_map(|process| entries(process.path().join("fd"))) {
+            let target = fs::read_link(descriptor.path()).ok();
+            if let Some(index) = paths.iter().position(|path| path.is_some() && *path == target)
+                && descriptor.metadata().is_ok_and(|link| !link.permissions().readonly())
+            {
+                return Err(inputs[index].error(still_being_written()));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_unchanged(&self) -> Result<(), Problem> {
+        let now = fs::metadata(&self.path)?;
+        if (now.len(), now.modified()?) != (self.length, self.modified) {
+            return Err(still_being_written());
+        }
+        Ok(())
+    }
+
+    pub(super) fn error(&self, problem: Problem) -> ReadError {
+        let problem = match problem {
+            Problem::Io(error) if self.gzipped && error.raw_os_error().is_none() => {
+                Problem::file(format!("the gzip data is cut short or damaged ({error})"))
+            }
+            problem => problem,
+        };
+        ReadError { file: self.name.clone(), problem }
+    }
+
+    pub(super) fn kind(&self) -> Result<Kind, Problem> {
+        let start = head(self.bytes(false)?, 8)?;
+        if start.starts_with(b"PAR1\x15") {
+            return Ok(Kind::Parquet);
+        } else if start.starts_with(b"PK\x03\x04") {
+            return Ok(Kind::Workbook);
+        } else if start.starts_with(b"\xd0\xcf\x11\xe0") {
+            let why = "this is an old (.xls) or password-protected workbook; save it as plain .xlsx";
+            return Err(Problem::file(why));
+        }
+        let mut text = head(self.text(&FileOptions::default(), false)?, 4096)?;
+        text.retain(|byte| !byte.is_ascii_whitespace());
+        if text.starts_with(b"[{") {
+            Err(Problem::file("this is a JSON array; save it as JSON Lines, one object a line"))
+        } else if text.starts_with(b"{\"") || text.starts_with(b"{}") {
+            Ok(Kind::JsonLines)
+        } else {
+            Ok(Kind::Delimited)
+        }
+    }
+
+    /// The content as UTF-8, which the caller validates. A `tracked` read moves the position.
+    pub(super) fn text(&self, file: &FileOptions, tracked: bool) -> io::Result<impl Read + Send> {
+        let label = file.encoding.as_deref().unwrap_or_default();
+        let encoding = encoding_rs::Encoding::for_label(label.as_bytes());
+        Ok(DecodeReaderBytesBuilder::new()
+            .encoding(encoding.filter(|&encoding| encoding != encoding_rs::UTF_8))
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(self.bytes(tracked)?))
+    }
+
+    /// The content, for the formats that are read out of order.
+    pub(super) fn seekable(&self) -> io::Result<File> {
+        if !self.gzipped {
+            return File::open(&self.path);
+        }
+        let mut plain = tempfile::tempfile()?;
+        io::copy(&mut self.bytes(false)?, &mut plain)?;
+        plain.rewind()?;
+        Ok(plain)
+    }
+
+    fn bytes(&self, tracked: bool) -> io::Result<Box<dyn Read + Send + '_>> {
+        let position = tracked.then_some(&self.position);
+        let file = Tracked { file: File::open(&self.path)?, position };
+        Ok(if self.gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
+    }
+}
+
+fn still_being_written() -> Problem {
+    Problem::file("the file is still being written; load it once it is complete")
+}
+
+fn head(reader: impl Read, length: u64) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    reader.take(length).read_to_end(&mut start)?;
+    Ok(start)
+}
+
+struct Tracked<'a> {
+    file: File,
+    position: Option<&'a AtomicU64>,
+}
+
+impl Read for Tracked<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read(buffer)?;
+        if let Some(position) = self.position {
+            position.fetch_add(count as u64, Ordering::Relaxed);
+        }
+        Ok(count)
+    }
+}

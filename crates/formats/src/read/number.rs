@@ -1,0 +1,191 @@
+//! Numbers as exports spell them, read exactly.
+
+use shukei_model::DecimalMark;
+
+/// `digits` × 10^-`places`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Number {
+    pub digits: i128,
+    pub places: i32,
+}
+
+impl Number {
+    /// The value in units of 10^-`places`, rounded half away from zero, and whether that changed it.
+    #[inline]
+    pub fn scaled(self, places: u8) -> Option<(i128, bool)> {
+        let shift = i32::from(places) - self.places;
+        if shift == 0 || self.digits == 0 {
+            return Some((self.digits, false));
+        } else if shift > 0 {
+            return Some((self.digits.checked_mul(10i128.checked_pow(shift as u32)?)?, false));
+        }
+        let Some(unit) = 10i128.checked_pow(shift.unsigned_abs()) else { return Some((0, true)) };
+        let (whole, rest) = (self.digits / unit, (self.digits % unit).abs());
+        Some((whole + i128::from(rest >= unit - rest) * self.digits.signum(), rest != 0))
+    }
+
+    pub fn to_float(self) -> f64 {
+        format!("{}e{}", self.digits, -self.places).parse().unwrap_or(f64::NAN)
+    }
+}
+
+/// A number as programs write it (`-12.5`, `1e3`), as its digits and its count of places.
+pub fn plain_decimal(text: &str) -> Option<(i128, i32)> {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let number = assemble(whole.bytes(), fraction)?;
+    let sign = if mantissa.starts_with('-') { -1 } else { 1 };
+    Some((sign * number.digits, number.places - i32::from(exponent.parse::<i16>().ok()?)))
+}
+
+/// The usual case, quickly: up to 18 digits with perhaps a sign and a point. It declines what
+/// could be a thousand, such as `1.234`.
+#[inline]
+pub(super) fn simple(text: &str) -> Option<Number> {
+    let (negative, bytes) = match text.as_bytes() {
+        [b'-', rest @ ..] => (true, rest),
+        bytes => (false, bytes),
+    };
+    if bytes.is_empty() || bytes.len() > 18 {
+        return None;
+    }
+    let (mut digits, mut point) = (0i64, None);
+    for (position, &byte) in bytes.iter().enumerate() {
+        match byte.wrapping_sub(b'0') {
+            digit @ 0..=9 => digits = digits * 10 + i64::from(digit),
+            _ if byte == b'.' && point.is_none() && bytes.len() > 1 => point = Some(position),
+            _ => return None,
+        }
+    }
+    let places = point.map_or(0, |point| bytes.len() - 1 - point);
+    if places == 3 && matches!(point, Some(1..=3)) && bytes[0] != b'0' {
+        return None;
+    }
+    Some(Number { digits: i128::from(if negative { -digits } else { digits }), places: places as i32 })
+}
+
+/// Reads `text` as it would be meant where `mark` separates the fraction.
+pub(super) fn spelled(text: &str, mark: DecimalMark) -> Option<Number> {
+    let (negative, body) = undress(text)?;
+    let (point, grouping) = match mark {
+        DecimalMark::Point => ('.', ','),
+        DecimalMark::Comma => (',', '.'),
+    };
+    let (mantissa, exponent) = body.split_once(['e', 'E']).unwrap_or((body, "0"));
+    let (whole, fraction) = mantissa.split_once(point).unwrap_or((mantissa, ""));
+    let is_grouping = |c: char| c == grouping || " '’\u{a0}\u{202f}\u{2009}".contains(c);
+    if whole.contains(is_grouping) && !well_grouped(whole.split(is_grouping)) {
+        return None;
+    }
+    let number = assemble(whole.split(is_grouping).flat_map(str::bytes), fraction)?;
+    Some(Number {
+        digits: if negative { -number.digits } else { number.digits },
+        places: number.places - i32::from(exponent.parse::<i16>().ok()?),
+    })
+}
+
+/// In threes, or in twos before the last three as in India.
+fn well_grouped<'a>(mut groups: impl DoubleEndedIterator<Item = &'a str>) -> bool {
+    let (first, last) = (groups.next().unwrap_or_default(), groups.next_back().unwrap_or_default());
+    (1..=3).contains(&first.len())
+        && !first.starts_with('0')
+        && last.len() == 3
+        && groups.all(|group| group.len() == 3 || (group.len() == 2 && first.len() < 3))
+}
+
+fn assemble(whole: impl Iterator<Item = u8>, fraction: &str) -> Option<Number> {
+    let (mut number, mut any) = (Number { digits: 0, places: 0 }, false);
+    let digit = |byte: u8| byte.is_ascii_digit().then(|| i128::from(byte - b'0'));
+    for byte in whole {
+        number.digits = number.digits.checked_mul(10)?.checked_add(digit(byte)?)?;
+        any = true;
+    }
+    for byte in fraction.bytes() {
+        let digit = digit(byte)?;
+        // Digits past the 36th are far below any column's last place.
+        if number.digits < 10i128.pow(36) {
+            number = Number { digits: number.digits * 10 + digit, places: number.places + 1 };
+        }
+        any = true;
+    }
+    any.then_some(number)
+}
+
+const CURRENCY_SIGNS: &str = "$€£¥￥₹₩₫฿₱₺₽₪円元";
+const CURRENCY_WORDS: [&str; 20] = [
+    "US$", "CA$", "AU$", "NZ$", "HK$", "NT$", "MX$", "JP¥", "CN¥", "A$", "C$", "R$", "S$", "USD",
+    "EUR", "GBP", "JPY", "CHF", "kr", "zł",
+];
+
+/// Whether a number is written as money.
+pub(super) fn has_currency(text: &str) -> bool {
+    text.contains(|c| CURRENCY_SIGNS.contains(c)) || CURRENCY_WORDS.iter().any(|w| text.contains(w))
+}
+
+/// Takes off the sign, accountants' brackets, and one percent or currency sign.
+fn undress(text: &str) -> Option<(bool, &str)> {
+    fn sign(text: &str) -> (Option<bool>, &str) {
+        match text.strip_prefix(['-', '−', '+']) {
+            Some(rest) => (Some(!text.starts_with('+')), rest.trim_start()),
+            None => (None, text),
+        }
+    }
+    fn unit(text: &str) -> &str {
+        let is_sign = |c| CURRENCY_SIGNS.contains(c);
+        let is_digit = |c: char| c.is_ascii_digit();
+        if text.starts_with(is_digit) && text.ends_with(is_digit) {
+            return text;
+        }
+        (CURRENCY_WORDS.iter().find_map(|word| text.strip_prefix(word).or(text.strip_suffix(word))))
+            .or(text.strip_prefix(is_sign))
+            .or(text.strip_suffix(is_sign))
+            .or(text.strip_suffix(['%', '％']))
+            .map_or(text, str::trim)
+    }
+    let (before, rest) = sign(text.trim());
+    let rest = unit(rest);
+    if let Some(inner) = rest.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')) {
+        return before.is_none().then_some((true, unit(inner)));
+    }
+    match (before, sign(rest)) {
+        (Some(_), (Some(_), _)) => None,
+        (before, (after, body)) => Some((before.or(after) == Some(true), body)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use DecimalMark::{Comma, Point};
+
+    use super::*;
+
+    fn cents(text: &str, mark: DecimalMark) -> Option<i128> {
+        Some(spelled(text, mark)?.scaled(2)?.0)
+    }
+
+    #[test]
+    fn dressed_numbers_keep_their_value() {
+        for text in ["-1234.5", "-$1,234.50", "$-1,234.50", "($1,234.50)", "−1 234.5", "-1.2345e3"] {
+            assert_eq!(cents(text, Point), Some(-123_450), "{text}");
+        }
+        for text in ["1.234,50 €", "1234,5", "1\u{a0}234,50", "1234,5%"] {
+            assert_eq!(cents(text, Comma), Some(123_450), "{text}");
+        }
+        assert_eq!(cents("₹1,23,456", Point), Some(12_345_600));
+    }
+
+    #[test]
+    fn what_is_not_a_number_is_not_read_as_one() {
+        for text in ["< 10%", "1,5", "12,34", "0,123", "1.2.3", "$", ".", "--5", "1e", "5 6", "e5"] {
+            assert_eq!(cents(text, Point), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn halves_round_away_from_zero() {
+        assert_eq!(cents("0.005", Point), Some(1));
+        assert_eq!(cents("-0.005", Point), Some(-1));
+        assert_eq!(cents("0.00499999999999999999999999999999999999999999", Point), Some(0));
+    }
+}

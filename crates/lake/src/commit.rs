@@ -1,0 +1,88 @@
+//! The one way in which a table changes.
+
+use std::sync::Arc;
+
+use deltalake_core::kernel::transaction::{CommitBuilder, CommitProperties, TableReference};
+use deltalake_core::kernel::{Action, Add, DataType, MetadataExt, StructField, StructType, new_metadata};
+use deltalake_core::protocol::{DeltaOperation, SaveMode};
+use deltalake_core::DeltaTableError;
+use shukei_model::ColumnType;
+
+use crate::ledger::{self, Definition, Ledger};
+use crate::writer::NewFiles;
+use crate::{DataFile, Lake, LakeError, Result, table_folder};
+
+pub(crate) struct Change<'a> {
+    pub added: NewFiles<'a>,
+    pub removed: Vec<Arc<DataFile>>,
+    pub ledger: Ledger,
+    /// False if the same rows only move to other files.
+    pub changes_rows: bool,
+}
+
+impl Lake {
+    /// Makes `change` the version after the one that it was prepared from, or fails with
+    /// [`LakeError::Conflict`] if there already is one. Delta's own retry is off, since it would
+    /// let two writers add the same day or key.
+    pub(crate) fn commit(&self, change: Change) -> Result<u64> {
+        let Change { added, removed, mut ledger, changes_rows } = change;
+        let base = added.base;
+        let (adds, source_rows) = added.release();
+        for (id, source) in &mut ledger.sources {
+            source.rows += source_rows.get(id).unwrap_or(&0);
+        }
+        ledger.sources.retain(|_, source| source.rows > 0);
+        let ledger_name = format!("{}/ledger-{}.json", ledger::FOLDER, uuid::Uuid::new_v4().simple());
+        self.storage.put(&format!("{}/{ledger_name}", table_folder(&base.table)), &serde_json::to_vec(&ledger)?)?;
+
+        let schema = delta_schema(&ledger.definition)?;
+        let state = base.delta.snapshot().ok();
+        let mut actions = Vec::new();
+        let metadata = match state {
+            Some(state) => state.metadata().clone().with_schema(&schema)?,
+            None => {
+                let readable_everywhere = serde_json::json!({"minReaderVersion": 1, "minWriterVersion": 2});
+                actions.push(Action::Protocol(serde_json::from_value(readable_everywhere)?));
+                new_metadata(&schema, [""; 0], [("delta.checkpointInterval", "10")])?
+            }
+        };
+        actions.push(Action::Metadata(metadata.add_config_key(ledger::PROPERTY.to_owned(), ledger_name.clone())?));
+        actions.extend(removed.iter().map(|file| Action::Remove(file.removal(changes_rows))));
+        actions.extend(adds.into_iter().map(|add| Action::Add(Add { data_change: changes_rows, ..add })));
+        let mode = if removed.is_empty() { SaveMode::Append } else { SaveMode::Overwrite };
+        let operation = match changes_rows {
+            true => DeltaOperation::Write { mode, partition_by: None, predicate: None },
+            false => DeltaOperation::Optimize { predicate: None, target_size: 0 },
+        };
+        let commit = CommitBuilder::from(CommitProperties::default().with_max_retries(0))
+            .with_actions(actions)
+            .build(state.map(|state| state as &dyn TableReference), base.delta.log_store(), operation);
+        let error = match self.runtime.block_on(commit.into_future()) {
+            Ok(done) => return Ok(done.version()),
+            Err(error) => error,
+        };
+        // A commit that reports an error may have happened all the same, as when its checkpoint fails.
+        match self.stored(&base.table) {
+            Ok(now) if now.ledger_name == Some(ledger_name) => Ok(added.run()),
+            Ok(now) if now.version != base.version => Err(LakeError::Conflict),
+            _ => Err(error.into()),
+        }
+    }
+}
+
+fn delta_schema(definition: &Definition) -> Result<StructType, DeltaTableError> {
+    let mut fields = Vec::new();
+    for (name, kind) in &definition.columns {
+        let kind = match kind.parse().map_err(DeltaTableError::Generic)? {
+            ColumnType::Text => DataType::STRING,
+            ColumnType::Int => DataType::LONG,
+            ColumnType::Decimal(places) => DataType::decimal(ColumnType::decimal_digits(places), places)?,
+            ColumnType::Float => DataType::DOUBLE,
+            ColumnType::Bool => DataType::BOOLEAN,
+            ColumnType::Date => DataType::DATE,
+            ColumnType::Timestamp => DataType::TIMESTAMP,
+        };
+        fields.push(StructField::nullable(name, kind));
+    }
+    Ok(StructType::try_new(fields)?)
+}

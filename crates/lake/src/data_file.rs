@@ -1,0 +1,169 @@
+//! One Parquet file of a table, and what is cached about it.
+
+use std::io::Read;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use bytes::{Buf, Bytes};
+use deltalake_core::kernel::{LogicalFileView, Remove};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
+};
+use parquet::file::metadata::PageIndexPolicy;
+use parquet::file::reader::{ChunkReader, Length};
+use serde::{Deserialize, Serialize};
+use shukei_storage::{Object, Storage};
+
+use crate::{AccountId, LakeError, Result};
+
+pub(crate) const LAYOUT_TAG: &str = "shukei.layout";
+const BATCH_ROWS: usize = 16_384;
+
+/// Where a file stands in its table. Delta's own statistics cut texts and times short, so the
+/// exact bounds go in a tag. A file that another tool wrote has none, and may hold anything.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    /// The version that wrote its run.
+    pub run: u64,
+    pub accounts: Option<(AccountId, AccountId)>,
+    /// Days or microseconds, as the time column counts.
+    pub times: Option<(i64, i64)>,
+}
+
+pub struct DataFile {
+    /// Within the table's folder.
+    pub(crate) path: String,
+    /// Within the storage.
+    pub object: String,
+    pub size: u64,
+    pub rows: u64,
+    pub(crate) layout: Layout,
+    footer: OnceLock<Footer>,
+}
+
+pub(crate) type Stretches = Vec<(AccountId, Range<usize>)>;
+
+pub(crate) struct Footer {
+    pub metadata: ArrowReaderMetadata,
+    /// For each row group, once it has been read: which rows are whose.
+    pub stretches: Vec<OnceLock<Stretches>>,
+}
+
+impl DataFile {
+    pub(crate) fn of(view: &LogicalFileView, folder: &str) -> Result<Self> {
+        if view.deletion_vector_descriptor().is_some() {
+            return Err(LakeError::Refused(format!("{folder} has deletion vectors, which Shukei does not read")));
+        }
+        #[expect(deprecated, reason = "it is the only way to a file's tags")]
+        let tag = view.add_action().tags.and_then(|mut tags| tags.remove(LAYOUT_TAG)?);
+        Ok(Self {
+            path: view.path().into_owned(),
+            object: format!("{folder}/{}", view.path()),
+            size: view.size() as u64,
+            rows: view.num_records().unwrap_or_default() as u64,
+            layout: tag.map(|tag| serde_json::from_str(&tag)).transpose()?.unwrap_or_default(),
+            footer: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn removal(&self, data_change: bool) -> Remove {
+        Remove {
+            path: self.path.clone(),
+            data_change,
+            deletion_timestamp: Some(jiff::Timestamp::now().as_millisecond()),
+            extended_file_metadata: Some(true),
+            partition_values: Some(Default::default()),
+            size: Some(self.size as i64),
+            ..Default::default()
+        }
+    }
+
+    pub(crate) fn open(&self, storage: &Storage) -> Result<OpenFile<'_>> {
+        let bytes = FileBytes { object: storage.open(&self.object)?, size: self.size };
+        if self.footer.get().is_none() {
+            let _ = self.footer.set(Footer::read(&bytes)?);
+        }
+        Ok(OpenFile { bytes, footer: self.footer.wait() })
+    }
+}
+
+impl Footer {
+    fn read(bytes: &FileBytes) -> Result<Self> {
+        let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional).with_skip_arrow_metadata(true);
+        let stored = ArrowReaderMetadata::load(bytes, options.clone())?;
+        let fields = stored.schema().fields().iter().map(|field| match field.data_type() {
+            DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View)),
+            _ => field.clone(),
+        });
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+        let metadata = ArrowReaderMetadata::try_new(stored.metadata().clone(), options)?;
+        let stretches = metadata.metadata().row_groups().iter().map(|_| OnceLock::new()).collect();
+        Ok(Self { metadata, stretches })
+    }
+}
+
+pub(crate) struct OpenFile<'a> {
+    bytes: FileBytes,
+    pub footer: &'a Footer,
+}
+
+impl OpenFile<'_> {
+    /// Reads `wanted`'s columns, all rows or some of one row group. A column that the file lacks is null.
+    pub fn read(
+        &self,
+        wanted: &SchemaRef,
+        part: Option<(usize, RowSelection)>,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        let stored = self.footer.metadata.schema();
+        let present = wanted.fields().iter().filter_map(|field| stored.index_of(field.name()).ok());
+        let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.bytes.clone(), self.footer.metadata.clone())
+            .with_projection(ProjectionMask::roots(self.footer.metadata.parquet_schema(), present))
+            .with_row_selection_policy(RowSelectionPolicy::Selectors)
+            .with_batch_size(BATCH_ROWS);
+        if let Some((row_group, rows)) = part {
+            let batch_rows = rows.row_count().clamp(1, BATCH_ROWS);
+            reader = reader.with_row_groups(vec![row_group]).with_row_selection(rows).with_batch_size(batch_rows);
+        }
+        let wanted = wanted.clone();
+        Ok(reader.build()?.map(move |batch| conform(&batch?, &wanted)))
+    }
+}
+
+fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
+    let columns = wanted.fields().iter().map(|field| match batch.column_by_name(field.name()) {
+        Some(column) if column.data_type() == field.data_type() => Ok(column.clone()),
+        Some(column) => cast(column, field.data_type()),
+        None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+    });
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(wanted.clone(), columns.collect::<Result<_, _>>()?, &options)?)
+}
+
+#[derive(Clone)]
+struct FileBytes {
+    object: Object,
+    size: u64,
+}
+
+impl Length for FileBytes {
+    fn len(&self) -> u64 {
+        self.size
+    }
+}
+
+impl ChunkReader for FileBytes {
+    type T = Box<dyn Read + Send>;
+
+    /// Only footers and the page headers of files without a page index are read this way.
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
+        Ok(Box::new(self.object.read(start..self.size.min(start + (1 << 16)))?.reader()))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        Ok(self.object.read(start..start + length as u64)?)
+    }
+}

@@ -1,0 +1,135 @@
+//! Decides, before any row is read, which files of a load are new to the table.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use rayon::prelude::*;
+use shukei_formats::read::Input;
+use shukei_model::{Invalid, LoadMode, OnChange};
+
+use super::Load;
+use crate::ledger::{Definition, Ledger, Source};
+use crate::{LakeError, Result, Snapshot};
+
+pub(super) struct Admission<'a> {
+    pub mode: Option<LoadMode>,
+    pub files: Vec<Admitted<'a>>,
+    pub skipped: Vec<String>,
+    /// Earlier files whose rows give way to a new version of the file.
+    pub replaced_sources: BTreeSet<i32>,
+    /// The user has said that changed files are new rows.
+    pub appends_changes: bool,
+    hash: String,
+}
+
+pub(super) struct Admitted<'a> {
+    pub id: i32,
+    pub input: &'a Input,
+    source: Source,
+}
+
+/// The same bytes under other `--set` values are other rows.
+pub(super) fn hashes(load: &Load) -> Result<Vec<String>> {
+    let table = load.table;
+    if let Some(name) = load.options.set.keys().find(|name| !table.columns.contains_key(*name)) {
+        return Err(LakeError::Refused(Invalid::unknown("--set", "column", name, table.columns.keys()).to_string()));
+    }
+    let hash = |input: &Input| Ok(digest([input.fingerprint()?.to_hex().as_str(), &set_values(load)]));
+    load.inputs.par_iter().map(hash).collect()
+}
+
+fn set_values(load: &Load) -> String {
+    load.options.set.iter().map(|(column, value)| format!(" {column}={value:?}")).collect()
+}
+
+fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut hasher = blake3::Hasher::new();
+    for part in parts {
+        hasher.update(part.as_bytes()).update(b"\0");
+    }
+    hasher.finalize().to_hex()[..32].to_owned()
+}
+
+impl<'a> Admission<'a> {
+    pub fn decide(base: &Snapshot, load: &Load<'a>, hashes: &[String]) -> Result<Self> {
+        let (table, ledger) = (load.table, &base.ledger);
+        let mode = load.options.mode.or(table.load);
+        if let Some(mode) = mode {
+            table.check_mode(mode).map_err(|invalid| LakeError::Refused(invalid.message))?;
+        }
+        if mode != Some(LoadMode::Replace) {
+            base.check_definition()?;
+        }
+        let appending = matches!(mode, None | Some(LoadMode::Append));
+        let settings = format!("{mode:?} {table:?} {} {}", load.zone, load.options.parts);
+        let contents: BTreeSet<&str> = hashes.iter().map(String::as_str).collect();
+        let hash = digest(contents.into_iter().chain([settings.as_str()]));
+        let is_repeat = !appending && hash == ledger.latest_load;
+
+        let mut seen: HashSet<&str> = ledger.sources.values().filter(|_| appending).map(|source| &*source.hash).collect();
+        let (files, skipped, replaced_sources) = Default::default();
+        let mut admission = Self { mode, files, skipped, replaced_sources, appends_changes: false, hash };
+        for (input, hash) in load.inputs.iter().zip(hashes) {
+            if is_repeat || !seen.insert(hash) {
+                admission.skipped.push(input.name().to_owned());
+                continue;
+            }
+            let name = input.file_name().map(|name| name + &set_values(load));
+            let path = std::path::absolute(input.name())?.display().to_string();
+            let id = ledger.next_source + 1 + admission.files.len() as i32;
+            admission.files.push(Admitted { id, input, source: Source { hash: hash.clone(), name, path, rows: 0 } });
+        }
+        if appending {
+            admission.settle_changed_files(ledger, hashes, load.options.on_change.or(table.on_change))?;
+        }
+        Ok(admission)
+    }
+
+    fn settle_changed_files(&mut self, ledger: &Ledger, hashes: &[String], on_change: Option<OnChange>) -> Result<()> {
+        // An earlier file that is in this load too has not changed, whatever shares its name.
+        let unchanged: HashSet<&String> = hashes.iter().collect();
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        for (id, source) in ledger.sources.iter().filter(|(_, source)| source.name.is_some() && !unchanged.contains(&source.hash)) {
+            by_name.entry(&source.name).or_default().push((*id, source));
+        }
+        for file in &self.files {
+            let Some(namesakes) = by_name.get(&file.source.name) else { continue };
+            let same_path: Vec<_> = namesakes.iter().filter(|(_, source)| source.path == file.source.path).collect();
+            let name = file.input.name();
+            match (on_change, same_path.as_slice(), namesakes.as_slice()) {
+                (Some(OnChange::Append), ..) => self.appends_changes = true,
+                (Some(OnChange::Replace), [(id, _)], _) | (Some(OnChange::Replace), [], [(id, _)]) => {
+                    self.replaced_sources.insert(*id);
+                }
+                (Some(OnChange::Replace), ..) => {
+                    return Err(LakeError::Refused(format!(
+                        "{name}: several files of this name were loaded, so it is not clear which one it replaces; \
+                         use `--mode replace_days`, or load all the files with `--mode replace`"
+                    )));
+                }
+                (None, ..) => {
+                    return Err(LakeError::Refused(format!(
+                        "{name}: a file of this name was loaded before, with other content. Say `--on-change replace` if \
+                         it is a new version of that file, or `--on-change append` if all its rows are new; or give the \
+                         table a `load` mode: upsert, replace_days, replace_periods or replace"
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn name_of(&self, source: i32) -> &str {
+        self.files.iter().find(|file| file.id == source).map_or("the table", |file| file.input.name())
+    }
+
+    /// The commit fills in how many of each source's rows stand.
+    pub fn next_ledger(&self, base: &Snapshot, definition: Definition) -> Ledger {
+        let mut ledger = base.ledger.clone();
+        if self.mode == Some(LoadMode::Replace) {
+            ledger.sources.clear();
+        }
+        ledger.sources.extend(self.files.iter().map(|file| (file.id, file.source.clone())));
+        ledger.next_source += self.files.len() as i32;
+        Ledger { definition, latest_load: self.hash.clone(), ..ledger }
+    }
+}

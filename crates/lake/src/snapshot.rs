@@ -1,0 +1,97 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use deltalake_core::{DeltaTable, DeltaTableBuilder};
+use shukei_model::Table;
+use shukei_storage::Storage;
+
+use crate::ledger::{self, Ledger};
+use crate::{DataFile, Lake, LakeError, Result, table_folder};
+
+/// One version of a table. Its files outlive it by a week, so a report can read it at leisure.
+pub struct Snapshot {
+    pub table: Arc<Table>,
+    /// The declared columns. Rows stored before one was added hold null in it.
+    pub schema: SchemaRef,
+    /// `None` until the first load.
+    pub version: Option<u64>,
+    /// Older runs first, and a run's files in order.
+    pub files: Vec<Arc<DataFile>>,
+    pub(crate) ledger: Ledger,
+    pub(crate) ledger_name: Option<String>,
+    pub(crate) delta: DeltaTable,
+    pub(crate) storage: Storage,
+}
+
+impl Snapshot {
+    /// Reads the latest version, keeping the cached footers of the files that `earlier` has too.
+    pub(crate) fn read(lake: &Lake, table: &Arc<Table>, earlier: Option<&Snapshot>) -> Result<Self> {
+        let (storage, folder) = (lake.storage.clone(), table_folder(table));
+        let still_there = |earlier: &&Snapshot| earlier.version.is_some_and(|version| earlier.has_commit(version).unwrap_or(false));
+        let earlier = earlier.filter(still_there);
+        let mut delta = match earlier {
+            Some(earlier) => earlier.delta.clone(),
+            None => {
+                storage.create_folder(&folder)?;
+                let url = storage.url(&folder);
+                DeltaTableBuilder::from_url(url.clone())?.with_storage_backend(storage.object_store(), url).build()?
+            }
+        };
+        let (mut files, mut ledger, mut ledger_name) = (Vec::new(), Ledger::default(), None);
+        if earlier.is_some() || !storage.list(&format!("{folder}/_delta_log"))?.iter().all(|entry| entry.name.contains('#')) {
+            lake.runtime.block_on(delta.update_state())?;
+            let state = delta.snapshot()?;
+            let known: HashMap<&str, &Arc<DataFile>> =
+                earlier.iter().flat_map(|earlier| &earlier.files).map(|file| (file.path.as_str(), file)).collect();
+            for view in state.log_data().iter() {
+                files.push(match known.get(&*view.path()) {
+                    Some(&file) => file.clone(),
+                    None => Arc::new(DataFile::of(&view, &folder)?),
+                });
+            }
+            files.sort_by(|a, b| (a.layout.run, &a.path).cmp(&(b.layout.run, &b.path)));
+            ledger_name = state.metadata().configuration().get(ledger::PROPERTY).cloned();
+            if let Some(name) = &ledger_name {
+                ledger = serde_json::from_slice(&storage.get(&format!("{folder}/{name}"))?)?;
+            }
+        }
+        let (schema, version) = (shukei_formats::table_schema(table), delta.version());
+        Ok(Self { table: table.clone(), schema, version, files, ledger, ledger_name, delta, storage })
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+
+    /// Refuses a table whose rows might repeat its key, which a join would multiply.
+    pub fn check_key(&self) -> Result<()> {
+        if self.files.is_empty() || self.ledger.definition.proves_key_of(&self.table) {
+            return Ok(());
+        }
+        let name = &self.table.name;
+        Err(LakeError::Refused(format!("the key of `{name}` changed after its last load; load it again before joining it")))
+    }
+
+    pub(crate) fn check_definition(&self) -> Result<()> {
+        match self.ledger.definition.conflict_with(&self.table).filter(|_| !self.files.is_empty()) {
+            Some(why) => Err(LakeError::Refused(format!(
+                "table `{0}`: {why}; undo the change, or load all of its files again with `shukei load {0} --mode replace`",
+                self.table.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Old commits are cleaned up oldest first, so while this one is there, so is any next one.
+    pub(crate) fn is_latest(&self) -> Result<bool> {
+        match self.version {
+            Some(version) => Ok(!self.has_commit(version + 1)? && self.has_commit(version)?),
+            None => Ok(!self.has_commit(0)?),
+        }
+    }
+
+    fn has_commit(&self, version: u64) -> Result<bool> {
+        Ok(self.storage.exists(&format!("{}/_delta_log/{version:020}.json", table_folder(&self.table)))?)
+    }
+}

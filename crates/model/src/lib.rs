@@ -1,0 +1,28 @@
+//! `shukei.yaml`, requests and date ranges as checked types. Nothing here does I/O.
+
+mod column;
+mod cron;
+mod dataset;
+mod days;
+mod invalid;
+pub mod limits;
+mod project;
+mod request;
+mod schedule;
+mod shorthand;
+mod table;
+mod yaml;
+mod zone;
+
+pub use column::{Column, ColumnType};
+pub use cron::Cron;
+pub use dataset::{Dataset, Dimension, Join, Label, Metric};
+pub use days::{Compare, Days, NamedRange, Shift, date_of_day, day_number};
+pub use invalid::{Invalid, from_json, from_word, suggest, word};
+pub use project::{ConfigError, Project};
+pub use request::{
+    Accounts, Compression, Encoding, FileFormat, Filter, Language, Op, ReportRequest, Scalar,
+};
+pub use schedule::ScheduleRequest;
+pub use table::{DecimalMark, FileOptions, LoadMode, OnChange, Period, Table};
+pub use zone::Zone;

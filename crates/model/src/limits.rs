@@ -1,0 +1,18 @@
+//! Stated limits on input. Each is far above real use; `docs/limits.md` lists them.
+
+/// Fields, filters or sort keys in one report.
+pub const FIELDS: usize = 500;
+/// Accounts that one report or key names.
+pub const ACCOUNTS: usize = 10_000;
+/// Values in one filter.
+pub const FILTER_VALUES: usize = 10_000;
+/// Bytes in the name of a schedule or key, in a cron, and in an idempotency key.
+pub const NAME_BYTES: usize = 200;
+/// Bytes in one row of a text file.
+pub const ROW_BYTES: usize = 16 << 20;
+/// Cells in one row of a file.
+pub const ROW_CELLS: usize = 16_384;
+/// Bytes in the body of an HTTP request.
+pub const BODY_BYTES: usize = 1 << 20;
+/// Places of a `decimal(N)` or of `decimals: N`.
+pub const DECIMAL_PLACES: u8 = 12;

@@ -1,0 +1,135 @@
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use crate::invalid::explain;
+use crate::table::check_name;
+use crate::yaml::{self, Lines};
+use crate::{Dataset, Invalid, Table, Zone};
+
+/// A fault in `shukei.yaml`.
+#[derive(Debug, thiserror::Error)]
+#[error("shukei.yaml, line {line}: {error}")]
+pub struct ConfigError {
+    pub line: u64,
+    pub error: Invalid,
+}
+
+/// A checked `shukei.yaml`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Project {
+    #[serde(default)]
+    pub timezone: Zone,
+    #[serde(default)]
+    pub tables: IndexMap<String, Arc<Table>>,
+    #[serde(default)]
+    pub datasets: IndexMap<String, Dataset>,
+    #[serde(skip)]
+    lines: Lines,
+}
+
+impl Project {
+    pub const FILE_NAME: &str = "shukei.yaml";
+
+    pub fn parse(
+        text: &str,
+        environment: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, ConfigError> {
+        let (value, lines) = yaml::parse(text, environment)?;
+        if !value.is_object() {
+            let why = "expected keys such as `tables:` and `datasets:`";
+            return Err(lines.locate(Invalid::new("", why)));
+        }
+        let mut project: Self =
+            serde_path_to_error::deserialize(value).map_err(|error| lines.locate(explain(error)))?;
+        project.lines = lines;
+        match project.complete() {
+            Ok(()) => Ok(project),
+            Err(error) => Err(project.locate(error)),
+        }
+    }
+
+    /// Adds the line to an error whose place is in this file.
+    pub fn locate(&self, error: Invalid) -> ConfigError {
+        self.lines.locate(error)
+    }
+
+    pub fn table(&self, name: &str) -> Result<&Arc<Table>, Invalid> {
+        self.tables.get(name).ok_or_else(|| Invalid::unknown("", "table", name, self.tables.keys()))
+    }
+
+    fn complete(&mut self) -> Result<(), Invalid> {
+        for (name, table) in &mut self.tables {
+            (check_name(name).and_then(|()| Arc::make_mut(table).complete(name)))
+                .map_err(|error| error.within(&format!("tables.{name}")))?;
+        }
+        for (name, dataset) in &self.datasets {
+            (check_name(name).and_then(|()| dataset.check(&self.tables)))
+                .map_err(|error| error.within(&format!("datasets.{name}")))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GOOD: &str = "\
+timezone: ${ZONE}
+tables:
+  clicks:
+    columns:
+      account_id: text
+      at: {type: timestamp, from: Click time}
+      y: decimal(2)
+    account: account_id
+    time: at
+  regions:
+    columns: {id: int, name: text}
+    key: id
+    shared: true
+datasets:
+  clicks:
+    table: clicks
+    joins: {regions: y}
+    metrics:
+      cost: {sql: sum(y), label: {ja: 費用}}
+";
+
+    fn parse(text: &str) -> Result<Project, ConfigError> {
+        Project::parse(text, &|name| (name == "ZONE").then(|| "Asia/Tokyo".to_owned()))
+    }
+
+    #[test]
+    fn short_and_long_spellings_are_read() {
+        let project = parse(GOOD).unwrap();
+        assert_eq!(project.timezone.name(), "Asia/Tokyo");
+        assert_eq!(project.tables["clicks"].columns["at"].from, ["Click time"]);
+        assert_eq!(project.tables["regions"].full_key(), ["id"]);
+    }
+
+    #[test]
+    fn each_fault_has_its_line_and_a_way_out() {
+        for (right, wrong, line, advice) in [
+            ("    account:", "    acount:", 8, "did you mean `account`?"),
+            ("from: Click", "form: Click", 6, "did you mean `from`?"),
+            ("decimal(2)", "decimal", 7, "did you mean `decimal(2)`?"),
+            ("time: at", "time: att", 9, "did you mean `at`?"),
+            ("time: at", "time: y", 9, "must be date or timestamp"),
+            ("time: at", "load: upsret", 9, "did you mean `upsert`?"),
+            ("${ZONE}", "Asia/Tokio", 1, "did you mean `Asia/Tokyo`?"),
+            ("${ZONE}", "${ZONA}", 1, "no variable `ZONA`"),
+            ("table: clicks", "table: click", 16, "did you mean `clicks`?"),
+            ("    shared: true\n", "", 16, "`shared: true`"),
+            ("sum(y)", "coalesce(sum(y), 0)", 19, "put the SQL in quotes"),
+            ("      y: decimal(2)", "      at: int", 7, "duplicate"),
+        ] {
+            let error = parse(&GOOD.replace(right, wrong)).unwrap_err();
+            assert_eq!(error.line, line, "{error}");
+            assert!(error.to_string().contains(advice), "{error}");
+        }
+    }
+}

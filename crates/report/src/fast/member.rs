@@ -1,0 +1,104 @@
+//! One report's groups, while its rows arrive.
+
+use std::ops::{Range, RangeInclusive};
+
+use datafusion::common::Result;
+use shukei_expr::{Era, Kernel};
+
+use super::accumulator::Accumulator;
+use super::coder::Coders;
+use super::frame::Frame;
+use super::groups::{Combinations, NOWHERE};
+use crate::Plan;
+use crate::plan::sorted;
+
+pub(super) struct Member<'a> {
+    pub plan: &'a Plan,
+    /// The row expressions that it needs as codes.
+    pub coded: Vec<usize>,
+    /// By era, in the units of the table being scanned.
+    pub times: Vec<RangeInclusive<i64>>,
+    /// The dimensions that tell groups apart. The others follow from these, as a name does from its id.
+    keys: Vec<usize>,
+    combinations: Combinations,
+    /// By row filter, whether each code passes.
+    passing: Vec<Vec<u32>>,
+    pub groups: usize,
+    /// By dimension, each group's code.
+    pub group_codes: Vec<Vec<u32>>,
+    /// Each with its aggregate's position in the dataset.
+    pub accumulators: Vec<(usize, Accumulator)>,
+}
+
+impl<'a> Member<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        let dataset = &plan.dataset;
+        let aggregates = plan.aggregates();
+        let distinct = aggregates.iter().map(|&aggregate| &dataset.aggregates[aggregate]).filter(|aggregate| matches!(aggregate.kernel, Kernel::CountDistinct));
+        let direct = (plan.dimensions.iter().copied())
+            .chain(plan.row_filters.iter().map(|filter| filter.0))
+            .chain(distinct.map(|aggregate| aggregate.call.arguments[0]));
+        let coded = sorted(direct.flat_map(|row_expr| dataset.row_exprs[row_expr].memoised_by.iter().copied().chain([row_expr])));
+
+        let one_account = plan.scope.accounts.as_ref().is_some_and(|accounts| accounts.len() == 1);
+        let follows_from_others = |&dimension: &usize| {
+            let row_expr = &dataset.row_exprs[dimension];
+            let roots = &row_expr.memoised_by;
+            !roots.is_empty() && roots.iter().all(|root| plan.dimensions.contains(root)) && (one_account || !row_expr.per_account)
+        };
+        let keys: Vec<usize> = plan.dimensions.iter().copied().filter(|dimension| !follows_from_others(dimension)).collect();
+        Self {
+            plan,
+            coded,
+            times: Vec::new(),
+            combinations: Combinations::new(keys.len()),
+            keys,
+            passing: vec![Vec::new(); plan.row_filters.len()],
+            groups: 0,
+            group_codes: vec![Vec::new(); plan.dimensions.len()],
+            accumulators: aggregates.into_iter().map(|aggregate| (aggregate, Accumulator::new(&dataset.aggregates[aggregate]))).collect(),
+        }
+    }
+
+    pub fn add(&mut self, frame: &mut Frame, coders: &Coders, rows: &Range<usize>, era: Era) -> Result<()> {
+        let mut groups = vec![1; rows.len()];
+        for ((row_expr, predicate), passing) in self.plan.row_filters.iter().zip(&mut self.passing) {
+            let coder = &coders[*row_expr];
+            if passing.len() < coder.interner.len() {
+                passing.extend(predicate.test(&coder.interner.values_from(passing.len()))?.into_iter().map(u32::from));
+            }
+            groups.iter_mut().zip(coder.codes(rows)).for_each(|(group, &code)| *group &= passing[code as usize]);
+        }
+        self.combinations.number(&mut groups, self.keys.iter().map(|&key| (coders[key].codes(rows), coders[key].interner.len())));
+
+        let (mut first_rows, mut known) = (Vec::new(), self.groups as u32);
+        for (row, &group) in groups.iter().enumerate() {
+            if group > known {
+                known = group;
+                first_rows.push(row);
+            }
+        }
+        self.groups = known as usize;
+        if known == NOWHERE {
+            return Ok(());
+        }
+        for (&dimension, group_codes) in self.plan.dimensions.iter().zip(&mut self.group_codes) {
+            let codes = coders[dimension].codes(rows);
+            group_codes.extend(first_rows.iter().map(|&row| codes[row]));
+        }
+        for (aggregate, accumulator) in &mut self.accumulators {
+            let aggregate = &self.plan.dataset.aggregates[*aggregate];
+            if aggregate.call.era == era || aggregate.call.era == Era::Both {
+                accumulator.add(aggregate, frame, coders, rows, &groups, self.groups)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Counting what finishing the report will take.
+    pub fn bytes(&self) -> usize {
+        let per_group = 24 + 12 * self.plan.dimensions.len() + 16 * self.plan.metrics.len();
+        let accumulators = self.accumulators.iter().map(|(_, accumulator)| accumulator.bytes());
+        self.groups * per_group + self.combinations.bytes() + accumulators.sum::<usize>()
+    }
+}

@@ -1,0 +1,22 @@
+//! Request → plan → rows.
+//!
+//! A [`Plan`] is a request checked against its dataset. The [`Engine`] answers many plans with one
+//! scan, on the fast path, and gives a report that is too large for that to DataFusion. Both work
+//! from the same plan and the same compiled expressions.
+
+mod catalog;
+mod engine;
+mod error;
+mod fast;
+mod periods;
+mod plan;
+mod planned;
+mod predicate;
+mod tables;
+
+pub use catalog::{Audience, Catalog};
+pub use engine::{Answer, Engine, Route};
+pub use error::{ReportError, Result};
+pub use plan::{Plan, Scope};
+pub use planned::QueryResult;
+pub use tables::{Tables, Versions};
