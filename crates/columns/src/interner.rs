@@ -52,24 +52,38 @@ impl Interner {
         match self.data_type {
             DataType::Int64 => self.narrow::<Int64Type>(array, |value| value),
             DataType::Date32 => self.narrow::<Date32Type>(array, i64::from),
-            DataType::Timestamp(..) => self.narrow::<TimestampMicrosecondType>(array, |value| value),
+            DataType::Timestamp(..) => {
+                self.narrow::<TimestampMicrosecondType>(array, |value| value)
+            }
             // Adding zero makes -0.0 the same value as 0.0.
-            DataType::Float64 => self.narrow::<Float64Type>(array, |value| (value + 0.0).to_bits() as i64),
+            DataType::Float64 => {
+                self.narrow::<Float64Type>(array, |value| (value + 0.0).to_bits() as i64)
+            }
             DataType::Boolean => {
                 let values = array.as_boolean().values().iter().map(i64::from);
-                self.codes(values, array.nulls(), |this, value| number_code(&mut this.narrow, &mut this.values, value))
+                self.codes(values, array.nulls(), |this, value| {
+                    number_code(&mut this.narrow, &mut this.values, value)
+                })
             }
             DataType::Decimal128(..) => {
                 let values = array.as_primitive::<Decimal128Type>().values().iter().copied();
-                self.codes(values, array.nulls(), |this, value| number_code(&mut this.wide, &mut this.values, value))
+                self.codes(values, array.nulls(), |this, value| {
+                    number_code(&mut this.wide, &mut this.values, value)
+                })
             }
             _ => self.texts(array.as_string_view()),
         }
     }
 
-    fn narrow<T: ArrowPrimitiveType>(&mut self, array: &dyn Array, bits: impl Fn(T::Native) -> i64) -> Vec<u32> {
+    fn narrow<T: ArrowPrimitiveType>(
+        &mut self,
+        array: &dyn Array,
+        bits: impl Fn(T::Native) -> i64,
+    ) -> Vec<u32> {
         let values = array.as_primitive::<T>().values().iter().map(|&value| bits(value));
-        self.codes(values, array.nulls(), |this, value| number_code(&mut this.narrow, &mut this.values, value))
+        self.codes(values, array.nulls(), |this, value| {
+            number_code(&mut this.narrow, &mut this.values, value)
+        })
     }
 
     fn texts(&mut self, texts: &StringViewArray) -> Vec<u32> {
@@ -111,11 +125,14 @@ impl Interner {
 
     fn long_text_code(&mut self, text: &str) -> u32 {
         let hash = self.wide.hasher().hash_one(text);
-        if let Some(&code) = self.long_texts.find(hash, |&code| text_of(&self.text, &self.values, code) == text) {
+        if let Some(&code) =
+            self.long_texts.find(hash, |&code| text_of(&self.text, &self.values, code) == text)
+        {
             return code;
         }
         let code = self.push_text(text);
-        let rehash = |&code: &u32| self.wide.hasher().hash_one(text_of(&self.text, &self.values, code));
+        let rehash =
+            |&code: &u32| self.wide.hasher().hash_one(text_of(&self.text, &self.values, code));
         self.long_texts.insert_unique(hash, code, rehash);
         code
     }
@@ -129,36 +146,57 @@ impl Interner {
     /// The values of the codes from `first` on.
     pub fn values_from(&self, first: usize) -> ArrayRef {
         let null = self.null_code.map(|code| code as usize).filter(|&code| code >= first);
-        let nulls = null.map(|null| (first..self.len()).map(|code| code != null).collect::<NullBuffer>());
+        let nulls =
+            null.map(|null| (first..self.len()).map(|code| code != null).collect::<NullBuffer>());
         let values = self.values[first..].iter().copied();
         match self.data_type {
             DataType::Int64 => self.array::<Int64Type>(values.map(|bits| bits as i64), nulls),
             DataType::Date32 => self.array::<Date32Type>(values.map(|bits| bits as i32), nulls),
-            DataType::Timestamp(..) => self.array::<TimestampMicrosecondType>(values.map(|bits| bits as i64), nulls),
-            DataType::Float64 => self.array::<Float64Type>(values.map(|bits| f64::from_bits(bits as u64)), nulls),
+            DataType::Timestamp(..) => {
+                self.array::<TimestampMicrosecondType>(values.map(|bits| bits as i64), nulls)
+            }
+            DataType::Float64 => {
+                self.array::<Float64Type>(values.map(|bits| f64::from_bits(bits as u64)), nulls)
+            }
             DataType::Decimal128(..) => self.array::<Decimal128Type>(values, nulls),
-            DataType::Boolean => Arc::new(BooleanArray::new(values.map(|bits| bits != 0).collect(), nulls)),
+            DataType::Boolean => {
+                Arc::new(BooleanArray::new(values.map(|bits| bits != 0).collect(), nulls))
+            }
             _ => {
                 let room = self.text.len().clamp(1, 1 << 24) as u32;
-                let mut texts = arrow::array::StringViewBuilder::with_capacity(self.len() - first).with_fixed_block_size(room);
+                let mut texts = arrow::array::StringViewBuilder::with_capacity(self.len() - first)
+                    .with_fixed_block_size(room);
                 for code in first..self.len() {
-                    texts.append_option((Some(code) != null).then(|| text_of(&self.text, &self.values, code as u32)));
+                    texts.append_option(
+                        (Some(code) != null)
+                            .then(|| text_of(&self.text, &self.values, code as u32)),
+                    );
                 }
                 Arc::new(texts.finish())
             }
         }
     }
 
-    fn array<T: ArrowPrimitiveType>(&self, values: impl Iterator<Item = T::Native>, nulls: Option<NullBuffer>) -> ArrayRef {
-        Arc::new(PrimitiveArray::<T>::new(values.collect(), nulls).with_data_type(self.data_type.clone()))
+    fn array<T: ArrowPrimitiveType>(
+        &self,
+        values: impl Iterator<Item = T::Native>,
+        nulls: Option<NullBuffer>,
+    ) -> ArrayRef {
+        Arc::new(
+            PrimitiveArray::<T>::new(values.collect(), nulls)
+                .with_data_type(self.data_type.clone()),
+        )
     }
 
     /// By code, each value's place in ascending order: text by code point, null last.
     pub fn ranks(&self) -> Vec<u32> {
-        let mut codes: Vec<u32> = (0..self.len() as u32).filter(|&code| Some(code) != self.null_code).collect();
+        let mut codes: Vec<u32> =
+            (0..self.len() as u32).filter(|&code| Some(code) != self.null_code).collect();
         let value = |code: &u32| self.values[*code as usize];
         match self.data_type {
-            DataType::Utf8View => codes.sort_unstable_by_key(|&code| text_of(&self.text, &self.values, code)),
+            DataType::Utf8View => {
+                codes.sort_unstable_by_key(|&code| text_of(&self.text, &self.values, code))
+            }
             DataType::Float64 => {
                 let float = |code| f64::from_bits(value(&code) as u64);
                 codes.sort_unstable_by(|a, b| float(*a).total_cmp(&float(*b)));
@@ -174,7 +212,11 @@ impl Interner {
 }
 
 #[inline]
-fn number_code<K: Copy + Hash + Eq + Into<i128>>(codes: &mut HashMap<K, u32, RandomState>, values: &mut Vec<i128>, value: K) -> u32 {
+fn number_code<K: Copy + Hash + Eq + Into<i128>>(
+    codes: &mut HashMap<K, u32, RandomState>,
+    values: &mut Vec<i128>,
+    value: K,
+) -> u32 {
     match codes.get(&value) {
         Some(&code) => code,
         None => {

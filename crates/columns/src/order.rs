@@ -1,5 +1,7 @@
 use arrow::array::{Array, AsArray};
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Date32Type, Int64Type, TimestampMicrosecondType};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Int64Type, TimestampMicrosecondType,
+};
 
 use crate::Interner;
 
@@ -25,7 +27,12 @@ impl Ordinals {
     }
 
     /// For a column that is interned already.
-    pub fn of_codes(codes: impl Iterator<Item = u32>, ranks: &[u32], null_code: Option<u32>, descending: bool) -> Self {
+    pub fn of_codes(
+        codes: impl Iterator<Item = u32>,
+        ranks: &[u32],
+        null_code: Option<u32>,
+        descending: bool,
+    ) -> Self {
         let valued = (ranks.len() - usize::from(null_code.is_some())) as u64;
         let ordinal = |code: u32| match u64::from(ranks[code as usize]) {
             rank if descending && rank < valued => valued - 1 - rank,
@@ -35,13 +42,19 @@ impl Ordinals {
     }
 
     /// Distances from the smallest value, which need no hashing.
-    fn offsets<T: ArrowPrimitiveType<Native: Into<i64>>>(array: &dyn Array, descending: bool) -> Option<Self> {
+    fn offsets<T: ArrowPrimitiveType<Native: Into<i64>>>(
+        array: &dyn Array,
+        descending: bool,
+    ) -> Option<Self> {
         let values = || array.as_primitive::<T>().values().iter().map(|&value| value.into());
-        let (least, most) = values().fold((i64::MAX, i64::MIN), |(least, most), value| (least.min(value), most.max(value)));
+        let (least, most) = values()
+            .fold((i64::MAX, i64::MIN), |(least, most), value| (least.min(value), most.max(value)));
         let largest = most.abs_diff(least).checked_add(1)?;
         let origin = if descending { most } else { least };
         let mut values: Vec<u64> = values().map(|value| value.abs_diff(origin)).collect();
-        for (value, _) in values.iter_mut().zip(array.nulls().into_iter().flatten()).filter(|(_, valid)| !valid) {
+        for (value, _) in
+            values.iter_mut().zip(array.nulls().into_iter().flatten()).filter(|(_, valid)| !valid)
+        {
             *value = largest;
         }
         Some(Self { values, largest })
@@ -61,7 +74,10 @@ pub fn sorted_order(keys: &[Ordinals], rows: usize) -> Vec<u32> {
             let mut packed: Vec<$word> = (0..rows as $word).collect();
             let mut shift = row_bits;
             for key in keys.iter().rev() {
-                packed.iter_mut().zip(&key.values).for_each(|(word, &value)| *word |= <$word>::from(value) << shift);
+                packed
+                    .iter_mut()
+                    .zip(&key.values)
+                    .for_each(|(word, &value)| *word |= <$word>::from(value) << shift);
                 shift += key.bits();
             }
             packed.sort_unstable();
@@ -99,7 +115,11 @@ mod tests {
             1 => Arc::new(Int64Array::from(draw(rng, rows, &[-1 << 60, 5, 1 << 60]))),
             2 => Arc::new(Int64Array::from(draw(rng, rows, &[i64::MIN, 0, i64::MAX]))),
             3 => Arc::new(Float64Array::from(draw(rng, rows, &[-1.5, 0.0, 2.25]))),
-            _ => Arc::new(StringViewArray::from(draw(rng, rows, &["", "a", "é", "longer than a view", "longer than this"]))),
+            _ => Arc::new(StringViewArray::from(draw(
+                rng,
+                rows,
+                &["", "a", "é", "longer than a view", "longer than this"],
+            ))),
         }
     }
 
@@ -108,14 +128,20 @@ mod tests {
         let mut rng = StdRng::seed_from_u64(1);
         for _ in 0..300 {
             let rows = rng.random_range(0..40);
-            let keys: Vec<(ArrayRef, bool)> = (0..rng.random_range(1..5)).map(|_| (column(&mut rng, rows), rng.random())).collect();
+            let keys: Vec<(ArrayRef, bool)> = (0..rng.random_range(1..5))
+                .map(|_| (column(&mut rng, rows), rng.random()))
+                .collect();
             let tie_break: ArrayRef = Arc::new(UInt32Array::from_iter_values(0..rows as u32));
-            let by = keys.iter().cloned().chain([(tie_break, false)]).map(|(values, descending)| SortColumn {
-                values,
-                options: Some(SortOptions { descending, nulls_first: false }),
-            });
+            let by =
+                keys.iter().cloned().chain([(tie_break, false)]).map(|(values, descending)| {
+                    SortColumn {
+                        values,
+                        options: Some(SortOptions { descending, nulls_first: false }),
+                    }
+                });
             let expected = lexsort_to_indices(&by.collect::<Vec<_>>(), None).unwrap();
-            let ordinals: Vec<_> = keys.iter().map(|(array, descending)| Ordinals::of(array, *descending)).collect();
+            let ordinals: Vec<_> =
+                keys.iter().map(|(array, descending)| Ordinals::of(array, *descending)).collect();
             assert_eq!(sorted_order(&ordinals, rows), expected.values().to_vec());
 
             let mut interner = Interner::new(keys[0].0.data_type());

@@ -67,25 +67,41 @@ impl Aggregate {
             ("count", true, 1) if is_plain => Kernel::CountDistinct,
             _ if !call.order_by.is_empty() => Kernel::None,
             _ => {
-                let physical = |&argument: &usize| PLANNER.create_physical_expr(row_exprs[argument].expression.logical.clone(), &scope.schema);
-                let accumulator = AggregateExprBuilder::new(call.function.clone(), call.arguments.iter().map(physical).collect::<Result<_>>()?)
-                    .schema(scope.schema.inner().clone())
-                    .alias(call.function.name())
-                    .with_distinct(call.distinct)
-                    .with_ignore_nulls(call.nulls == Some(NullTreatment::IgnoreNulls))
-                    .build()?;
+                let physical = |&argument: &usize| {
+                    PLANNER.create_physical_expr(
+                        row_exprs[argument].expression.logical.clone(),
+                        &scope.schema,
+                    )
+                };
+                let accumulator = AggregateExprBuilder::new(
+                    call.function.clone(),
+                    call.arguments.iter().map(physical).collect::<Result<_>>()?,
+                )
+                .schema(scope.schema.inner().clone())
+                .alias(call.function.name())
+                .with_distinct(call.distinct)
+                .with_ignore_nulls(call.nulls == Some(NullTreatment::IgnoreNulls))
+                .build()?;
                 accumulator.create_accumulator()?;
                 Kernel::Accumulator(Arc::new(accumulator))
             }
         };
-        let argument_types = call.arguments.iter().map(|&argument| row_exprs[argument].expression.data_type.clone()).collect();
+        let argument_types = call
+            .arguments
+            .iter()
+            .map(|&argument| row_exprs[argument].expression.data_type.clone())
+            .collect();
         Ok(Self { call, kernel, argument_types, data_type })
     }
 
     /// The row expressions that it reads.
     pub fn row_exprs(&self) -> impl Iterator<Item = usize> {
         let call = &self.call;
-        call.arguments.iter().copied().chain(call.filter).chain(call.order_by.iter().map(|key| key.0))
+        call.arguments
+            .iter()
+            .copied()
+            .chain(call.filter)
+            .chain(call.order_by.iter().map(|key| key.0))
     }
 
     /// For a plan. `earlier` names the column that marks a comparison's earlier rows, if it has them.
@@ -96,14 +112,24 @@ impl Aggregate {
 
 impl Call {
     pub(crate) fn count_distinct(argument: usize, era: Era) -> Self {
-        Self { function: count_udaf(), arguments: vec![argument], distinct: true, filter: None, order_by: Vec::new(), nulls: None, era }
+        Self {
+            function: count_udaf(),
+            arguments: vec![argument],
+            distinct: true,
+            filter: None,
+            order_by: Vec::new(),
+            nulls: None,
+            era,
+        }
     }
 
     fn logical(&self, row_exprs: &[RowExpr], earlier: Option<&str>) -> Expr {
         let logical = |position: usize| row_exprs[position].expression.logical.clone();
         let argument = |&position: &usize| match row_exprs[position].expression.data_type {
             // DataFusion's sum of integers wraps; its sum of decimals has room.
-            DataType::Int64 if self.function.name() == "sum" => cast(logical(position), DataType::Decimal128(19, 0)),
+            DataType::Int64 if self.function.name() == "sum" => {
+                cast(logical(position), DataType::Decimal128(19, 0))
+            }
             _ => logical(position),
         };
         let mut arguments: Vec<Expr> = self.arguments.iter().map(argument).collect();
@@ -116,8 +142,18 @@ impl Call {
             Era::Both => None,
         });
         let filter = self.filter.map(logical).into_iter().chain(in_era).reduce(Expr::and);
-        let order_by = self.order_by.iter().map(|&(key, ascending, nulls_first)| Sort::new(logical(key), ascending, nulls_first));
+        let order_by = self
+            .order_by
+            .iter()
+            .map(|&(key, ascending, nulls_first)| Sort::new(logical(key), ascending, nulls_first));
         let function = self.function.clone();
-        Expr::AggregateFunction(AggregateFunction::new_udf(function, arguments, self.distinct, filter.map(Box::new), order_by.collect(), self.nulls))
+        Expr::AggregateFunction(AggregateFunction::new_udf(
+            function,
+            arguments,
+            self.distinct,
+            filter.map(Box::new),
+            order_by.collect(),
+            self.nulls,
+        ))
     }
 }

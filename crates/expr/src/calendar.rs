@@ -58,19 +58,29 @@ impl LocalTime {
         let hours = match arguments[0].as_primitive_opt::<Date32Type>() {
             Some(_) if self.shift == Shift::NONE => return Ok(arguments[0].clone()),
             Some(days) => days.values().iter().map(|&day| i64::from(day) * 24).collect(),
-            None => self.local_hours(arguments[0].as_primitive::<TimestampMicrosecondType>().values()),
+            None => {
+                self.local_hours(arguments[0].as_primitive::<TimestampMicrosecondType>().values())
+            }
         };
         // Rows come in time order, so most repeat the row before.
         let mut previous = (i64::MIN, None);
         let moved = hours.into_iter().map(|hour: i64| {
             if hour != previous.0 {
                 let (day, is_counterpart) = self.shift.apply(hour.div_euclid(24) as i32);
-                previous = (hour, (is_counterpart || self.part == Part::NearestDay).then_some((day, hour.rem_euclid(24))));
+                previous = (
+                    hour,
+                    (is_counterpart || self.part == Part::NearestDay)
+                        .then_some((day, hour.rem_euclid(24))),
+                );
             }
             previous.1
         });
         Ok(match self.part {
-            Part::Hour => Arc::new(moved.map(|time| time.map(|(day, hour)| i64::from(day) * 24 + hour)).collect::<Int64Array>()),
+            Part::Hour => Arc::new(
+                moved
+                    .map(|time| time.map(|(day, hour)| i64::from(day) * 24 + hour))
+                    .collect::<Int64Array>(),
+            ),
             _ => Arc::new(moved.map(|time| time.map(|(day, _)| day)).collect::<Date32Array>()),
         })
     }
@@ -81,8 +91,12 @@ impl LocalTime {
         let hour = |&time: &i64| {
             if !steady.contains(&time) {
                 let second = Timestamp::from_second(time.div_euclid(1_000_000)).unwrap_or_default();
-                let next = rules.following(second).next().map_or(i64::MAX, |change| change.timestamp().as_microsecond());
-                (steady, offset) = (time..next, i64::from(rules.to_offset(second).seconds()) * 1_000_000);
+                let next = rules
+                    .following(second)
+                    .next()
+                    .map_or(i64::MAX, |change| change.timestamp().as_microsecond());
+                (steady, offset) =
+                    (time..next, i64::from(rules.to_offset(second).seconds()) * 1_000_000);
             }
             time.saturating_add(offset).div_euclid(HOUR_MICROS)
         };
@@ -106,7 +120,10 @@ impl Bucket {
     }
 
     fn evaluate(&self, arguments: &[ArrayRef], _rows: usize) -> Result<ArrayRef> {
-        fn spelled<T: PartialEq + Copy>(values: impl Iterator<Item = Option<T>>, spell: impl Fn(T) -> String) -> ArrayRef {
+        fn spelled<T: PartialEq + Copy>(
+            values: impl Iterator<Item = Option<T>>,
+            spell: impl Fn(T) -> String,
+        ) -> ArrayRef {
             let (mut texts, mut previous) = (arrow::array::StringViewBuilder::new(), (None, None));
             for value in values {
                 if value != previous.0 {
@@ -119,9 +136,12 @@ impl Bucket {
         let days = || arguments[0].as_primitive::<Date32Type>();
         Ok(match self {
             // Day 0 was a Thursday.
-            Self::Week => Arc::new(days().unary::<_, Date32Type>(|day| day - (day + 3).rem_euclid(7))),
+            Self::Week => {
+                Arc::new(days().unary::<_, Date32Type>(|day| day - (day + 3).rem_euclid(7)))
+            }
             Self::Month => {
-                let months = days().iter().map(|day| day.map(|day| date_of_day(day).first_of_month()));
+                let months =
+                    days().iter().map(|day| day.map(|day| date_of_day(day).first_of_month()));
                 spelled(months, |first| format!("{:04}-{:02}", first.year(), first.month()))
             }
             Self::Hour => spelled(arguments[0].as_primitive::<Int64Type>().iter(), |hour| {

@@ -35,7 +35,8 @@ impl From<Refusal> for DataFusionError {
 
 pub(crate) static PLANNER: LazyLock<SessionState> = LazyLock::new(|| {
     // So that `cost * 1.1` is exact.
-    let config = SessionConfig::new().set_bool("datafusion.sql_parser.parse_float_as_decimal", true);
+    let config =
+        SessionConfig::new().set_bool("datafusion.sql_parser.parse_float_as_decimal", true);
     SessionStateBuilder::new().with_config(config).with_default_features().build()
 });
 
@@ -52,15 +53,21 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub fn new<'a>(inputs: impl Iterator<Item = (String, &'a DataType)>) -> Result<Self> {
-        let fields: Vec<_> = inputs.map(|(name, data_type)| Field::new(name, data_type.clone(), true)).collect();
+        let fields: Vec<_> =
+            inputs.map(|(name, data_type)| Field::new(name, data_type.clone(), true)).collect();
         let schema = Arc::new(DFSchema::try_from(Schema::new(fields))?);
-        let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
+        let simplifier =
+            ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
         Ok(Self { schema, simplifier })
     }
 
     /// Adds the casts that make operands agree, and gives the result's type.
     pub fn typed(&self, expr: Expr) -> Result<(Expr, DataType)> {
-        let expr = if matches!(expr, Expr::Column(_)) { expr } else { self.simplifier.coerce(expr, &self.schema)? };
+        let expr = if matches!(expr, Expr::Column(_)) {
+            expr
+        } else {
+            self.simplifier.coerce(expr, &self.schema)?
+        };
         let data_type = expr.get_type(&self.schema)?;
         Ok((expr, data_type))
     }
@@ -71,7 +78,11 @@ impl Scope {
 
     pub fn compile(&self, expr: Expr) -> Result<Expression> {
         let (logical, data_type) = self.typed(expr)?;
-        let mut inputs = logical.column_refs().into_iter().map(|name| self.schema.index_of_column(name)).collect::<Result<Vec<_>>>()?;
+        let mut inputs = logical
+            .column_refs()
+            .into_iter()
+            .map(|name| self.schema.index_of_column(name))
+            .collect::<Result<Vec<_>>>()?;
         inputs.sort_unstable();
         Ok(Expression { evaluation: self.evaluation(&logical)?, logical, data_type, inputs })
     }
@@ -89,7 +100,11 @@ impl Scope {
         // Some functions, `coalesce` among them, exist only to be rewritten by the simplifier.
         let simple = self.simplifier.simplify(expr.clone())?;
         let simple = self.cast(simple, &expr.get_type(&self.schema)?)?;
-        let inputs = simple.column_refs().into_iter().map(|name| self.schema.index_of_column(name)).collect::<Result<Vec<_>>>()?;
+        let inputs = simple
+            .column_refs()
+            .into_iter()
+            .map(|name| self.schema.index_of_column(name))
+            .collect::<Result<Vec<_>>>()?;
         let schema = Arc::new(self.schema.as_arrow().project(&inputs)?);
         let expr = PLANNER.create_physical_expr(simple, &DFSchema::try_from(schema.clone())?)?;
         Ok(Evaluation::Physical { expr, schema, inputs })
@@ -122,13 +137,21 @@ impl Expression {
         }
     }
 
-    pub fn evaluate(&self, rows: usize, input: &mut dyn FnMut(usize) -> Result<ArrayRef>) -> Result<ArrayRef> {
+    pub fn evaluate(
+        &self,
+        rows: usize,
+        input: &mut dyn FnMut(usize) -> Result<ArrayRef>,
+    ) -> Result<ArrayRef> {
         self.evaluation.run(rows, input)
     }
 }
 
 impl Evaluation {
-    fn run(&self, rows: usize, input: &mut dyn FnMut(usize) -> Result<ArrayRef>) -> Result<ArrayRef> {
+    fn run(
+        &self,
+        rows: usize,
+        input: &mut dyn FnMut(usize) -> Result<ArrayRef>,
+    ) -> Result<ArrayRef> {
         match self {
             Self::Input(position) => input(*position),
             Self::Exact(exact, arguments) => {
@@ -136,9 +159,15 @@ impl Evaluation {
                 exact.evaluate(&arguments.collect::<Result<Vec<_>>>()?, rows)
             }
             Self::Physical { expr, schema, inputs } => {
-                let columns = inputs.iter().map(|&position| input(position)).collect::<Result<_>>()?;
+                let columns =
+                    inputs.iter().map(|&position| input(position)).collect::<Result<_>>()?;
                 let options = RecordBatchOptions::new().with_row_count(Some(rows));
-                expr.evaluate(&RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)?.into_array(rows)
+                expr.evaluate(&RecordBatch::try_new_with_options(
+                    schema.clone(),
+                    columns,
+                    &options,
+                )?)?
+                .into_array(rows)
             }
         }
     }
@@ -152,9 +181,10 @@ pub(crate) fn canonical(data_type: &DataType) -> DataType {
         DataType::Date32 | DataType::Date64 => DataType::Date32,
         DataType::Timestamp(..) => shukei_formats::arrow_type(ColumnType::Timestamp),
         DataType::Null => DataType::Int64,
-        DataType::Decimal32(_, places) | DataType::Decimal64(_, places) | DataType::Decimal128(_, places) | DataType::Decimal256(_, places) => {
-            DataType::Decimal128(38, (*places).clamp(0, 18))
-        }
+        DataType::Decimal32(_, places)
+        | DataType::Decimal64(_, places)
+        | DataType::Decimal128(_, places)
+        | DataType::Decimal256(_, places) => DataType::Decimal128(38, (*places).clamp(0, 18)),
         other if other.is_integer() => DataType::Int64,
         other if other.is_floating() => DataType::Float64,
         _ => DataType::Utf8View,
@@ -175,7 +205,8 @@ macro_rules! scalar_function {
 
             fn signature(&self) -> &datafusion::logical_expr::Signature {
                 use datafusion::logical_expr::{Signature, Volatility};
-                static ANY: std::sync::LazyLock<Signature> = std::sync::LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
+                static ANY: std::sync::LazyLock<Signature> =
+                    std::sync::LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
                 &ANY
             }
 
@@ -187,14 +218,18 @@ macro_rules! scalar_function {
                 &self,
                 call: datafusion::logical_expr::ScalarFunctionArgs,
             ) -> datafusion::common::Result<datafusion::logical_expr::ColumnarValue> {
-                let arguments = call.args.iter().map(|argument| argument.to_array(call.number_rows));
+                let arguments =
+                    call.args.iter().map(|argument| argument.to_array(call.number_rows));
                 let arguments = arguments.collect::<datafusion::common::Result<Vec<_>>>()?;
                 Ok(self.evaluate(&arguments, call.number_rows)?.into())
             }
         }
 
         impl $type {
-            pub fn call(self, arguments: Vec<datafusion::logical_expr::Expr>) -> datafusion::logical_expr::Expr {
+            pub fn call(
+                self,
+                arguments: Vec<datafusion::logical_expr::Expr>,
+            ) -> datafusion::logical_expr::Expr {
                 datafusion::logical_expr::ScalarUDF::new_from_impl(self).call(arguments)
             }
         }

@@ -19,4 +19,4 @@ pub use aggregate::{Aggregate, Era, Kernel};
 pub use dataset::{Dataset, Dimension, Field, Metric, RowExpr};
 pub use expression::{Expression, Refusal, column};
 pub use inputs::{Input, Join, Source};
-pub use sql::CheckedIntegers;
+pub use sql::{CheckedIntegers, identifier};

@@ -33,8 +33,10 @@ impl Lowering<'_> {
     /// The result is typed, and its type is canonical.
     pub fn lower(&self, expr: Expr, purpose: Purpose) -> Result<(Expr, DataType)> {
         let data_type = self.scope.typed(expr.clone())?.1;
-        let is_whole_decimal = matches!(data_type, DataType::Decimal128(_, 0)) && purpose == Purpose::Shown;
-        let is_formula = self.is_formula(&expr)? || is_whole_decimal || matches!(purpose, Purpose::Rounded(_));
+        let is_whole_decimal =
+            matches!(data_type, DataType::Decimal128(_, 0)) && purpose == Purpose::Shown;
+        let is_formula =
+            self.is_formula(&expr)? || is_whole_decimal || matches!(purpose, Purpose::Rounded(_));
         if !(is_formula && data_type.is_numeric()) {
             let (expr, data_type) = self.scope.typed(self.lower_inside(expr)?)?;
             let data_type = canonical(&data_type);
@@ -48,14 +50,25 @@ impl Lowering<'_> {
         }
         let (arguments, types): (Vec<_>, Vec<_>) = arguments.into_iter().unzip();
         let output = match (purpose, formula.places(&types)) {
-            (Purpose::Rounded(0), _) | (Purpose::Shown | Purpose::Aggregated, Some(0)) => DataType::Int64,
+            (Purpose::Rounded(0), _) | (Purpose::Shown | Purpose::Aggregated, Some(0)) => {
+                DataType::Int64
+            }
             (Purpose::Rounded(places), _) => DataType::Decimal128(38, places as i8),
-            (Purpose::Shown, Some(places)) => DataType::Decimal128(38, places.min(DECIMAL_PLACES) as i8),
+            (Purpose::Shown, Some(places)) => {
+                DataType::Decimal128(38, places.min(DECIMAL_PLACES) as i8)
+            }
             (Purpose::Shown, None) => DataType::Float64,
             (Purpose::Aggregated, None) if types.contains(&DataType::Float64) => DataType::Float64,
-            (Purpose::Aggregated, places) => DataType::Decimal128(ROW_DIGITS, places.unwrap_or(u8::MAX).min(DECIMAL_PLACES) as i8),
+            (Purpose::Aggregated, places) => DataType::Decimal128(
+                ROW_DIGITS,
+                places.unwrap_or(u8::MAX).min(DECIMAL_PLACES) as i8,
+            ),
         };
-        let exact = Exact { formula: formula.into(), output: output.clone(), subject: self.subject.clone() };
+        let exact = Exact {
+            formula: formula.into(),
+            output: output.clone(),
+            subject: self.subject.clone(),
+        };
         Ok((exact.call(arguments), output))
     }
 
@@ -70,17 +83,27 @@ impl Lowering<'_> {
 
     fn is_formula(&self, expr: &Expr) -> Result<bool> {
         let numeric = |operands: &[&Expr]| {
-            let is_number = |operand: &&Expr| self.scope.typed((*operand).clone()).map(|(_, kind)| kind.is_numeric() || kind.is_null());
+            let is_number = |operand: &&Expr| {
+                self.scope
+                    .typed((*operand).clone())
+                    .map(|(_, kind)| kind.is_numeric() || kind.is_null())
+            };
             operands.iter().map(is_number).try_fold(true, |all, one| one.map(|one| all && one))
         };
         match expr {
-            Expr::BinaryExpr(binary) if arithmetic(binary.op).is_some() => numeric(&[&binary.left, &binary.right]),
+            Expr::BinaryExpr(binary) if arithmetic(binary.op).is_some() => {
+                numeric(&[&binary.left, &binary.right])
+            }
             Expr::Negative(value) => numeric(&[value]),
-            Expr::ScalarFunction(call) if unary(call.name(), &call.args).is_some() || choice(call.name()).is_some() => {
+            Expr::ScalarFunction(call)
+                if unary(call.name(), &call.args).is_some() || choice(call.name()).is_some() =>
+            {
                 numeric(&call.args.iter().collect::<Vec<_>>())
             }
             // Only with a division, since SQL's own is exact otherwise, and skips the branches not taken.
-            Expr::Case(case) if divides(expr) => numeric(&case.when_then_expr.iter().map(|(_, then)| &**then).collect::<Vec<_>>()),
+            Expr::Case(case) if divides(expr) => {
+                numeric(&case.when_then_expr.iter().map(|(_, then)| &**then).collect::<Vec<_>>())
+            }
             _ => Ok(false),
         }
     }
@@ -91,7 +114,9 @@ impl Lowering<'_> {
         Ok(match expr {
             Expr::Literal(value, _) if value.is_null() => Formula::Null,
             Expr::Literal(ScalarValue::Int64(Some(value)), _) => Formula::Constant(value.into(), 0),
-            Expr::Literal(ScalarValue::Decimal128(Some(digits), _, places @ 0..), _) => Formula::Constant(digits, places as u8),
+            Expr::Literal(ScalarValue::Decimal128(Some(digits), _, places @ 0..), _) => {
+                Formula::Constant(digits, places as u8)
+            }
             Expr::Negative(value) if is_formula => Formula::Unary(Unary::Negate, part(*value)?),
             Expr::BinaryExpr(binary) if is_formula => {
                 let operation = arithmetic(binary.op).expect("it is a formula");
@@ -102,16 +127,24 @@ impl Lowering<'_> {
                 let mut operands = call.args.into_iter().map(part);
                 let first = operands.next().unwrap_or_else(|| Ok(Formula::Null.into()))?;
                 match choice {
-                    Some(choice) => *operands.try_fold(first, |a, b| b.map(|b| Formula::Binary(choice, a, b).into()))?,
+                    Some(choice) => *operands
+                        .try_fold(first, |a, b| b.map(|b| Formula::Binary(choice, a, b).into()))?,
                     None => Formula::Unary(unary.expect("it is a formula"), first),
                 }
             }
             Expr::Case(case) if is_formula => {
-                let mut formula = case.else_expr.map_or(Ok(Formula::Null.into()), |otherwise| part(*otherwise))?;
+                let mut formula = case
+                    .else_expr
+                    .map_or(Ok(Formula::Null.into()), |otherwise| part(*otherwise))?;
                 for (when, then) in case.when_then_expr.into_iter().rev() {
                     let then = self.formula(*then, arguments)?.into();
-                    let condition = case.expr.as_ref().map_or(*when.clone(), |subject| subject.as_ref().clone().eq(*when));
-                    let condition = self.scope.cast(self.lower(condition, Purpose::Shown)?.0, &DataType::Boolean)?;
+                    let condition = case
+                        .expr
+                        .as_ref()
+                        .map_or(*when.clone(), |subject| subject.as_ref().clone().eq(*when));
+                    let condition = self
+                        .scope
+                        .cast(self.lower(condition, Purpose::Shown)?.0, &DataType::Boolean)?;
                     arguments.push((condition, DataType::Boolean));
                     formula = Formula::If(arguments.len() - 1, then, formula).into();
                 }
@@ -128,7 +161,9 @@ impl Lowering<'_> {
 }
 
 pub(crate) fn divides(expr: &Expr) -> bool {
-    let found = expr.exists(|part| Ok(matches!(part, Expr::BinaryExpr(binary) if binary.op == Operator::Divide)));
+    let found = expr.exists(|part| {
+        Ok(matches!(part, Expr::BinaryExpr(binary) if binary.op == Operator::Divide))
+    });
     found.unwrap_or(false)
 }
 
@@ -158,7 +193,9 @@ fn unary(function: &str, arguments: &[Expr]) -> Option<Unary> {
         ("floor", [_]) => Some(Unary::Floor),
         ("ceil", [_]) => Some(Unary::Ceil),
         ("round", [_]) => Some(Unary::Round(0)),
-        ("round", [_, Expr::Literal(ScalarValue::Int64(Some(places @ 0..=12)), _)]) => Some(Unary::Round(*places as u8)),
+        ("round", [_, Expr::Literal(ScalarValue::Int64(Some(places @ 0..=12)), _)]) => {
+            Some(Unary::Round(*places as u8))
+        }
         _ => None,
     }
 }

@@ -8,10 +8,12 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{Expr, ExprSchemable, Volatility, cast};
-use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{
+    self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, visit_expressions_mut,
+};
 use datafusion::sql::sqlparser::dialect::{DuckDbDialect, GenericDialect};
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::Token;
 
 use crate::exact::{Binary, Exact, Formula};
 use crate::expression::{PLANNER, Scope, invalid};
@@ -19,7 +21,7 @@ use crate::inputs::{Inputs, TABLE};
 use crate::lower::arithmetic;
 
 pub(crate) fn parse(sql: &str, inputs: &Inputs, scope: &Scope) -> Result<Expr> {
-    let mut tree = syntax(sql, inputs)?;
+    let mut tree = syntax(sql)?;
     let resolved = visit_expressions_mut(&mut tree, |node| match resolve(node, inputs) {
         Ok(()) => ControlFlow::Continue(()),
         Err(why) => ControlFlow::Break(why),
@@ -27,41 +29,38 @@ pub(crate) fn parse(sql: &str, inputs: &Inputs, scope: &Scope) -> Result<Expr> {
     if let ControlFlow::Break(why) = resolved {
         return Err(why);
     }
-    let expr = PLANNER.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr: tree, alias: None }, &scope.schema)?;
+    let expr = PLANNER.create_logical_expr_from_sql_expr(
+        ast::ExprWithAlias { expr: tree, alias: None },
+        &scope.schema,
+    )?;
     let expr = expr.transform(|part| Ok(Transformed::yes(part.unalias())))?.data;
     expr.apply(|part| match part {
         Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => {
-            Err(invalid(format!("`{}` changes from call to call, so a report could not be repeated", call.name())))
+            Err(invalid(format!(
+                "`{}` changes from call to call, so a report could not be repeated",
+                call.name()
+            )))
         }
-        Expr::WindowFunction(_) | Expr::Placeholder(_) => Err(invalid("windows and placeholders cannot be used in a field")),
+        Expr::WindowFunction(_) | Expr::Placeholder(_) => {
+            Err(invalid("windows and placeholders cannot be used in a field"))
+        }
         _ => Ok(TreeNodeRecursion::Continue),
     })?;
     Ok(expr)
 }
 
-/// A column may be called `user`, `interval` or `end`, so such names are quoted before parsing.
-fn syntax(sql: &str, inputs: &Inputs) -> Result<ast::Expr> {
-    const SYNTAX_TOO: [&str; 14] =
-        ["end", "case", "when", "then", "else", "and", "or", "not", "as", "in", "is", "from", "order", "date"];
-    let dialect = DuckDbDialect {};
-    let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize().map_err(invalid)?;
-    tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
-    for at in 0..tokens.len() {
-        let is_call = matches!(tokens.get(at + 1), Some(Token::LParen | Token::SingleQuotedString(_)));
-        let is_alone = at == 0 && tokens.len() == 1;
-        if let Token::Word(word) = &tokens[at]
-            && word.quote_style.is_none()
-            && let name = word.value.to_lowercase()
-            && ["user", "current_user", "session_user", "interval", "position", "top", "exists", "array", "map", "prior", "struct"]
-                .contains(&&*name)
-                | (is_alone && SYNTAX_TOO.contains(&&*name))
-            && !is_call
-            && inputs.resolve(&[&name]).is_ok()
-        {
-            tokens[at] = Token::make_word(&name, Some('"'));
-        }
-    }
-    let mut parser = Parser::new(&dialect).with_tokens(tokens);
+/// A column's name as SQL: in quotes if it would otherwise be read as a keyword.
+pub fn identifier(name: &str) -> String {
+    let is_name =
+        |sql: &str| syntax(sql).is_ok_and(|tree| tree == ast::Expr::Identifier(Ident::new(name)));
+    let is_argument =
+        syntax(&format!("sum({name})")).is_ok() && !["all", "distinct"].contains(&name);
+    if is_name(name) && is_argument { name.to_owned() } else { format!("\"{name}\"") }
+}
+
+fn syntax(sql: &str) -> Result<ast::Expr> {
+    // In this dialect `user` is a column, not a function.
+    let mut parser = Parser::new(&DuckDbDialect {}).try_with_sql(sql).map_err(invalid)?;
     let tree = parser.parse_expr().map_err(invalid)?;
     match parser.peek_token().token {
         Token::EOF => Ok(tree),
@@ -73,11 +72,16 @@ fn syntax(sql: &str, inputs: &Inputs) -> Result<ast::Expr> {
 fn resolve(node: &mut ast::Expr, inputs: &Inputs) -> Result<()> {
     let only_in = |table: usize, value: &str| {
         let sql = format!("CASE WHEN \"{TABLE}\" = {table} THEN {value} END");
-        Parser::new(&GenericDialect).try_with_sql(&sql).and_then(|mut parser| parser.parse_expr()).map_err(invalid)
+        Parser::new(&GenericDialect)
+            .try_with_sql(&sql)
+            .and_then(|mut parser| parser.parse_expr())
+            .map_err(invalid)
     };
     let parts = match node {
         ast::Expr::Identifier(name) => vec![name.value.to_lowercase()],
-        ast::Expr::CompoundIdentifier(parts) => parts.iter().map(|part| part.value.to_lowercase()).collect(),
+        ast::Expr::CompoundIdentifier(parts) => {
+            parts.iter().map(|part| part.value.to_lowercase()).collect()
+        }
         ast::Expr::Function(ast::Function { args: FunctionArguments::List(list), .. }) => {
             for argument in &mut list.args {
                 if let FunctionArg::Unnamed(argument) = argument
@@ -86,7 +90,14 @@ fn resolve(node: &mut ast::Expr, inputs: &Inputs) -> Result<()> {
                     let names = || inputs.facts.iter().map(|table| &table.name);
                     let name = name.to_string().to_lowercase();
                     let table = names().position(|known| *known == name);
-                    let table = table.ok_or_else(|| invalid(shukei_model::Invalid::unknown("", "table of facts", &name, names())))?;
+                    let table = table.ok_or_else(|| {
+                        invalid(shukei_model::Invalid::unknown(
+                            "",
+                            "table of facts",
+                            &name,
+                            names(),
+                        ))
+                    })?;
                     *argument = FunctionArgExpr::Expr(only_in(table, "1")?);
                 }
             }
@@ -94,7 +105,8 @@ fn resolve(node: &mut ast::Expr, inputs: &Inputs) -> Result<()> {
         }
         _ => return Ok(()),
     };
-    let found = inputs.resolve(&parts.iter().map(String::as_str).collect::<Vec<_>>()).map_err(invalid)?;
+    let found =
+        inputs.resolve(&parts.iter().map(String::as_str).collect::<Vec<_>>()).map_err(invalid)?;
     let name = Ident::with_quote('"', &inputs.all[found.input].name);
     *node = match found.only_in {
         Some(table) => only_in(table, &name.to_string())?,
@@ -113,18 +125,36 @@ impl FunctionRewrite for CheckedIntegers {
         "checked_integers"
     }
 
-    fn rewrite(&self, mut expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
-        let is_integer = |value: &Expr| value.get_type(schema).is_ok_and(|kind| kind == DataType::Int64);
+    fn rewrite(
+        &self,
+        mut expr: Expr,
+        schema: &DFSchema,
+        _: &ConfigOptions,
+    ) -> Result<Transformed<Expr>> {
+        let is_integer =
+            |value: &Expr| value.get_type(schema).is_ok_and(|kind| kind == DataType::Int64);
         let summed = match &mut expr {
             Expr::AggregateFunction(call) if call.func.name() == "sum" => &mut call.params.args,
             Expr::WindowFunction(call) if call.fun.name() == "sum" => &mut call.params.args,
             Expr::BinaryExpr(binary) if is_integer(&binary.left) && is_integer(&binary.right) => {
-                let Some(operation) = arithmetic(binary.op).filter(|&operation| operation != Binary::Divide) else {
+                let Some(operation) =
+                    arithmetic(binary.op).filter(|&operation| operation != Binary::Divide)
+                else {
                     return Ok(Transformed::no(expr));
                 };
-                let formula = Formula::Binary(operation, Formula::Argument(0).into(), Formula::Argument(1).into());
-                let exact = Exact { formula: formula.into(), output: DataType::Int64, subject: format!("`{binary}`").into() };
-                return Ok(Transformed::yes(exact.call(vec![*binary.left.clone(), *binary.right.clone()])));
+                let formula = Formula::Binary(
+                    operation,
+                    Formula::Argument(0).into(),
+                    Formula::Argument(1).into(),
+                );
+                let exact = Exact {
+                    formula: formula.into(),
+                    output: DataType::Int64,
+                    subject: format!("`{binary}`").into(),
+                };
+                return Ok(Transformed::yes(
+                    exact.call(vec![*binary.left.clone(), *binary.right.clone()]),
+                ));
             }
             _ => return Ok(Transformed::no(expr)),
         };

@@ -21,7 +21,9 @@ impl AccountId {
     /// `None` if no row of `table` can have this account. `007` is not the account 7.
     pub fn parse(text: &str, table: &Table) -> Option<Self> {
         match table.columns[table.account.as_ref()?].kind {
-            ColumnType::Int => text.parse().ok().filter(|id: &i64| id.to_string() == text).map(Self::Int),
+            ColumnType::Int => {
+                text.parse().ok().filter(|id: &i64| id.to_string() == text).map(Self::Int)
+            }
             _ => Some(Self::Text(text.into())),
         }
     }
@@ -37,11 +39,19 @@ impl AccountId {
     /// The stretches of rows that have one account. Without a column, all `rows` are one.
     pub(crate) fn stretches(column: Option<&dyn Array>, rows: usize) -> Vec<(Self, Range<usize>)> {
         let Some(column) = column else { return vec![(Self::Nobody, 0..rows)] };
-        let changes = (rows > 1).then(|| arrow::compute::kernels::cmp::distinct(&column.slice(0, rows - 1), &column.slice(1, rows - 1)));
+        let changes = (rows > 1).then(|| {
+            arrow::compute::kernels::cmp::distinct(
+                &column.slice(0, rows - 1),
+                &column.slice(1, rows - 1),
+            )
+        });
         let changes = changes.map(|changes| changes.expect("a column compares with itself"));
-        let ends = changes.iter().flat_map(|changes| changes.values().set_indices().map(|row| row + 1));
+        let ends =
+            changes.iter().flat_map(|changes| changes.values().set_indices().map(|row| row + 1));
         let mut start = 0;
-        let ranges = ends.chain((rows > 0).then_some(rows)).map(|end| std::mem::replace(&mut start, end)..end);
+        let ranges = ends
+            .chain((rows > 0).then_some(rows))
+            .map(|end| std::mem::replace(&mut start, end)..end);
         ranges.map(|rows| (Self::at(column, rows.start), rows)).collect()
     }
 }

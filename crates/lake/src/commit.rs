@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use deltalake_core::kernel::transaction::{CommitBuilder, CommitProperties, TableReference};
-use deltalake_core::kernel::{Action, Add, DataType, MetadataExt, StructField, StructType, new_metadata};
-use deltalake_core::protocol::{DeltaOperation, SaveMode};
 use deltalake_core::DeltaTableError;
+use deltalake_core::kernel::transaction::{CommitBuilder, CommitProperties, TableReference};
+use deltalake_core::kernel::{
+    Action, Add, DataType, MetadataExt, StructField, StructType, new_metadata,
+};
+use deltalake_core::protocol::{DeltaOperation, SaveMode};
 use shukei_model::ColumnType;
 
 use crate::ledger::{self, Definition, Ledger};
@@ -32,8 +34,12 @@ impl Lake {
             source.rows += source_rows.get(id).unwrap_or(&0);
         }
         ledger.sources.retain(|_, source| source.rows > 0);
-        let ledger_name = format!("{}/ledger-{}.json", ledger::FOLDER, uuid::Uuid::new_v4().simple());
-        self.storage.put(&format!("{}/{ledger_name}", table_folder(&base.table)), &serde_json::to_vec(&ledger)?)?;
+        let ledger_name =
+            format!("{}/ledger-{}.json", ledger::FOLDER, uuid::Uuid::new_v4().simple());
+        self.storage.put(
+            &format!("{}/{ledger_name}", table_folder(&base.table)),
+            &serde_json::to_vec(&ledger)?,
+        )?;
 
         let schema = delta_schema(&ledger.definition)?;
         let state = base.delta.snapshot().ok();
@@ -41,14 +47,19 @@ impl Lake {
         let metadata = match state {
             Some(state) => state.metadata().clone().with_schema(&schema)?,
             None => {
-                let readable_everywhere = serde_json::json!({"minReaderVersion": 1, "minWriterVersion": 2});
+                let readable_everywhere =
+                    serde_json::json!({"minReaderVersion": 1, "minWriterVersion": 2});
                 actions.push(Action::Protocol(serde_json::from_value(readable_everywhere)?));
                 new_metadata(&schema, [""; 0], [("delta.checkpointInterval", "10")])?
             }
         };
-        actions.push(Action::Metadata(metadata.add_config_key(ledger::PROPERTY.to_owned(), ledger_name.clone())?));
+        actions.push(Action::Metadata(
+            metadata.add_config_key(ledger::PROPERTY.to_owned(), ledger_name.clone())?,
+        ));
         actions.extend(removed.iter().map(|file| Action::Remove(file.removal(changes_rows))));
-        actions.extend(adds.into_iter().map(|add| Action::Add(Add { data_change: changes_rows, ..add })));
+        actions.extend(
+            adds.into_iter().map(|add| Action::Add(Add { data_change: changes_rows, ..add })),
+        );
         let mode = if removed.is_empty() { SaveMode::Append } else { SaveMode::Overwrite };
         let operation = match changes_rows {
             true => DeltaOperation::Write { mode, partition_by: None, predicate: None },
@@ -56,7 +67,11 @@ impl Lake {
         };
         let commit = CommitBuilder::from(CommitProperties::default().with_max_retries(0))
             .with_actions(actions)
-            .build(state.map(|state| state as &dyn TableReference), base.delta.log_store(), operation);
+            .build(
+                state.map(|state| state as &dyn TableReference),
+                base.delta.log_store(),
+                operation,
+            );
         let error = match self.runtime.block_on(commit.into_future()) {
             Ok(done) => return Ok(done.version()),
             Err(error) => error,
@@ -76,7 +91,9 @@ fn delta_schema(definition: &Definition) -> Result<StructType, DeltaTableError> 
         let kind = match kind.parse().map_err(DeltaTableError::Generic)? {
             ColumnType::Text => DataType::STRING,
             ColumnType::Int => DataType::LONG,
-            ColumnType::Decimal(places) => DataType::decimal(ColumnType::decimal_digits(places), places)?,
+            ColumnType::Decimal(places) => {
+                DataType::decimal(ColumnType::decimal_digits(places), places)?
+            }
             ColumnType::Float => DataType::DOUBLE,
             ColumnType::Bool => DataType::BOOLEAN,
             ColumnType::Date => DataType::DATE,

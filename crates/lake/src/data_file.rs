@@ -11,7 +11,8 @@ use bytes::{Buf, Bytes};
 use deltalake_core::kernel::{LogicalFileView, Remove};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+    RowSelectionPolicy,
 };
 use parquet::file::metadata::PageIndexPolicy;
 use parquet::file::reader::{ChunkReader, Length};
@@ -56,7 +57,9 @@ pub(crate) struct Footer {
 impl DataFile {
     pub(crate) fn of(view: &LogicalFileView, folder: &str) -> Result<Self> {
         if view.deletion_vector_descriptor().is_some() {
-            return Err(LakeError::Refused(format!("{folder} has deletion vectors, which Shukei does not read")));
+            return Err(LakeError::Refused(format!(
+                "{folder} has deletion vectors, which Shukei does not read"
+            )));
         }
         #[expect(deprecated, reason = "it is the only way to a file's tags")]
         let tag = view.add_action().tags.and_then(|mut tags| tags.remove(LAYOUT_TAG)?);
@@ -93,13 +96,16 @@ impl DataFile {
 
 impl Footer {
     fn read(bytes: &FileBytes) -> Result<Self> {
-        let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional).with_skip_arrow_metadata(true);
+        let options = ArrowReaderOptions::new()
+            .with_page_index_policy(PageIndexPolicy::Optional)
+            .with_skip_arrow_metadata(true);
         let stored = ArrowReaderMetadata::load(bytes, options.clone())?;
         let fields = stored.schema().fields().iter().map(|field| match field.data_type() {
             DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View)),
             _ => field.clone(),
         });
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+        let options = ArrowReaderOptions::new()
+            .with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
         let metadata = ArrowReaderMetadata::try_new(stored.metadata().clone(), options)?;
         let stretches = metadata.metadata().row_groups().iter().map(|_| OnceLock::new()).collect();
         Ok(Self { metadata, stretches })
@@ -120,13 +126,19 @@ impl OpenFile<'_> {
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let stored = self.footer.metadata.schema();
         let present = wanted.fields().iter().filter_map(|field| stored.index_of(field.name()).ok());
-        let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.bytes.clone(), self.footer.metadata.clone())
-            .with_projection(ProjectionMask::roots(self.footer.metadata.parquet_schema(), present))
-            .with_row_selection_policy(RowSelectionPolicy::Selectors)
-            .with_batch_size(BATCH_ROWS);
+        let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
+            self.bytes.clone(),
+            self.footer.metadata.clone(),
+        )
+        .with_projection(ProjectionMask::roots(self.footer.metadata.parquet_schema(), present))
+        .with_row_selection_policy(RowSelectionPolicy::Selectors)
+        .with_batch_size(BATCH_ROWS);
         if let Some((row_group, rows)) = part {
             let batch_rows = rows.row_count().clamp(1, BATCH_ROWS);
-            reader = reader.with_row_groups(vec![row_group]).with_row_selection(rows).with_batch_size(batch_rows);
+            reader = reader
+                .with_row_groups(vec![row_group])
+                .with_row_selection(rows)
+                .with_batch_size(batch_rows);
         }
         let wanted = wanted.clone();
         Ok(reader.build()?.map(move |batch| conform(&batch?, &wanted)))
@@ -140,7 +152,11 @@ fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
         None => Ok(new_null_array(field.data_type(), batch.num_rows())),
     });
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(wanted.clone(), columns.collect::<Result<_, _>>()?, &options)?)
+    Ok(RecordBatch::try_new_with_options(
+        wanted.clone(),
+        columns.collect::<Result<_, _>>()?,
+        &options,
+    )?)
 }
 
 #[derive(Clone)]

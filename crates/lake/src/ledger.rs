@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use shukei_model::Table;
 
+use crate::complete::Arrivals;
+
 pub(crate) const PROPERTY: &str = "shukei.ledger";
 pub(crate) const FOLDER: &str = "_shukei";
 /// Each row's source, by id. It is in the Parquet files but not in the Delta schema, so other
@@ -23,6 +25,7 @@ pub(crate) struct Ledger {
     pub next_source: i32,
     /// A hash of the latest load's content, mode and table.
     pub latest_load: String,
+    pub arrivals: Arrivals,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -49,7 +52,11 @@ pub(crate) struct Definition {
 impl Definition {
     pub fn of(table: &Table) -> Self {
         Self {
-            columns: table.columns.iter().map(|(name, column)| (name.clone(), column.kind.to_string())).collect(),
+            columns: table
+                .columns
+                .iter()
+                .map(|(name, column)| (name.clone(), column.kind.to_string()))
+                .collect(),
             account: table.account.clone(),
             time: table.range_column().map(str::to_owned),
             key: table.full_key().into_iter().map(str::to_owned).collect(),
@@ -60,14 +67,27 @@ impl Definition {
     pub fn conflict_with(&self, table: &Table) -> Option<String> {
         let declared = Self::of(table);
         for (name, stored) in &self.columns {
-            if let Some(column) = table.columns.get(name).filter(|column| column.kind.to_string() != *stored) {
-                return Some(format!("`{name}` is stored as {stored}, but declared as {}", column.kind));
+            if let Some(column) =
+                table.columns.get(name).filter(|column| column.kind.to_string() != *stored)
+            {
+                return Some(format!(
+                    "`{name}` is stored as {stored}, but declared as {}",
+                    column.kind
+                ));
             }
         }
-        let roles = [("account", &self.account, &declared.account), ("time", &self.time, &declared.time)];
-        let (role, stored, declared) = roles.into_iter().find(|(_, stored, declared)| stored != declared)?;
-        let name = |column: &Option<String>| column.as_ref().map_or("none".to_owned(), |name| format!("`{name}`"));
-        Some(format!("its rows were stored with the {role} {}, but it now declares {}", name(stored), name(declared)))
+        let roles =
+            [("account", &self.account, &declared.account), ("time", &self.time, &declared.time)];
+        let (role, stored, declared) =
+            roles.into_iter().find(|(_, stored, declared)| stored != declared)?;
+        let name = |column: &Option<String>| {
+            column.as_ref().map_or("none".to_owned(), |name| format!("`{name}`"))
+        };
+        Some(format!(
+            "its rows were stored with the {role} {}, but it now declares {}",
+            name(stored),
+            name(declared)
+        ))
     }
 
     /// Whether stored rows are certain to be unique over `table`'s key.

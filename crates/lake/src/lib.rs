@@ -7,6 +7,7 @@
 
 mod account;
 mod commit;
+mod complete;
 mod data_file;
 mod error;
 mod ledger;
@@ -68,7 +69,12 @@ impl Lake {
         let latest = self.latest.lock().entry(table.name.clone()).or_default().clone();
         let mut latest = latest.lock();
         match &*latest {
-            Some(known) if (Arc::ptr_eq(&known.table, table) || known.table == *table) && known.is_latest()? => Ok(known.clone()),
+            Some(known)
+                if (Arc::ptr_eq(&known.table, table) || known.table == *table)
+                    && known.is_latest()? =>
+            {
+                Ok(known.clone())
+            }
             known => {
                 let fresh = Arc::new(Snapshot::read(self, table, known.as_deref())?);
                 Ok(latest.insert(fresh).clone())

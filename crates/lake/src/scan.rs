@@ -43,7 +43,9 @@ impl Selection {
 
     fn has_account_in(&self, least: &AccountId, most: &AccountId) -> bool {
         self.accounts.as_ref().is_none_or(|accounts| {
-            accounts.get(accounts.partition_point(|account| account < least)).is_some_and(|account| account <= most)
+            accounts
+                .get(accounts.partition_point(|account| account < least))
+                .is_some_and(|account| account <= most)
         })
     }
 
@@ -62,7 +64,9 @@ impl Snapshot {
         mut each: impl FnMut(&AccountId, RecordBatch) -> Result<(), E>,
     ) -> Result<(), E> {
         self.scan_batches(selection, columns, |batch, stretches| {
-            stretches.iter().try_for_each(|(account, rows)| each(account, batch.slice(rows.start, rows.len())))
+            stretches
+                .iter()
+                .try_for_each(|(account, rows)| each(account, batch.slice(rows.start, rows.len())))
         })
     }
 
@@ -78,7 +82,10 @@ impl Snapshot {
             for group in 0..file.footer.stretches.len() {
                 let wanted = self.wanted_rows(&file, group, selection)?;
                 let Some((_, last)) = wanted.last() else { continue };
-                let rows = RowSelection::from_consecutive_ranges(wanted.iter().map(|(_, rows)| rows.clone()), last.end);
+                let rows = RowSelection::from_consecutive_ranges(
+                    wanted.iter().map(|(_, rows)| rows.clone()),
+                    last.end,
+                );
                 let mut lengths = wanted.iter().map(|(account, rows)| (*account, rows.len()));
                 let mut current = lengths.next();
                 for batch in file.read(columns, Some((group, rows)))? {
@@ -87,7 +94,11 @@ impl Snapshot {
                         let taken = left.min(batch.num_rows() - used);
                         stretches.push((account, used..used + taken));
                         used += taken;
-                        current = if taken == left { lengths.next() } else { Some((account, left - taken)) };
+                        current = if taken == left {
+                            lengths.next()
+                        } else {
+                            Some((account, left - taken))
+                        };
                     }
                     each(batch, &stretches)?;
                 }
@@ -96,46 +107,79 @@ impl Snapshot {
         Ok(())
     }
 
-    fn wanted_rows<'a>(&self, file: &OpenFile<'a>, group: usize, selection: &Selection) -> Result<Vec<(&'a AccountId, Range<usize>)>> {
+    fn wanted_rows<'a>(
+        &self,
+        file: &OpenFile<'a>,
+        group: usize,
+        selection: &Selection,
+    ) -> Result<Vec<(&'a AccountId, Range<usize>)>> {
         if !self.may_hold_accounts(file, group, selection) {
             return Ok(Vec::new());
         }
         let timely = self.timely_rows(file, group, selection);
         let mut wanted = Vec::new();
-        let is_wanted = |account| selection.accounts.as_ref().is_none_or(|accounts| accounts.binary_search(account).is_ok());
-        for (account, rows) in self.stretches(file, group)?.iter().filter(|(account, _)| is_wanted(account)) {
+        let is_wanted = |account| {
+            selection
+                .accounts
+                .as_ref()
+                .is_none_or(|accounts| accounts.binary_search(account).is_ok())
+        };
+        for (account, rows) in
+            self.stretches(file, group)?.iter().filter(|(account, _)| is_wanted(account))
+        {
             let pages = &timely[timely.partition_point(|page| page.end <= rows.start)..];
             let pages = pages.iter().take_while(|page| page.start < rows.end);
-            wanted.extend(pages.map(|page| (account, page.start.max(rows.start)..page.end.min(rows.end))));
+            wanted.extend(
+                pages.map(|page| (account, page.start.max(rows.start)..page.end.min(rows.end))),
+            );
         }
         Ok(wanted)
     }
 
     fn may_hold_accounts(&self, file: &OpenFile, group: usize, selection: &Selection) -> bool {
         let stored = &file.footer.metadata;
-        let column = self.table.account.as_ref().and_then(|name| stored.schema().index_of(name).ok());
-        let text = |bytes: &[u8]| std::str::from_utf8(bytes).ok().map(|text| AccountId::Text(text.into()));
-        let bounds = column.and_then(|column| match stored.metadata().row_group(group).column(column).statistics()? {
-            Statistics::Int64(ids) => Some((AccountId::Int(*ids.min_opt()?), AccountId::Int(*ids.max_opt()?))),
-            other => Some((text(other.min_bytes_opt()?)?, text(other.max_bytes_opt()?)?)),
+        let column =
+            self.table.account.as_ref().and_then(|name| stored.schema().index_of(name).ok());
+        let text =
+            |bytes: &[u8]| std::str::from_utf8(bytes).ok().map(|text| AccountId::Text(text.into()));
+        let bounds = column.and_then(|column| {
+            match stored.metadata().row_group(group).column(column).statistics()? {
+                Statistics::Int64(ids) => {
+                    Some((AccountId::Int(*ids.min_opt()?), AccountId::Int(*ids.max_opt()?)))
+                }
+                other => Some((text(other.min_bytes_opt()?)?, text(other.max_bytes_opt()?)?)),
+            }
         });
         bounds.is_none_or(|(least, most)| selection.has_account_in(&least, &most))
     }
 
     /// The rows of the pages that may hold a selected time, with neighbours merged.
-    fn timely_rows(&self, file: &OpenFile, group: usize, selection: &Selection) -> Vec<Range<usize>> {
+    fn timely_rows(
+        &self,
+        file: &OpenFile,
+        group: usize,
+        selection: &Selection,
+    ) -> Vec<Range<usize>> {
         let stored = file.footer.metadata.metadata();
         let rows = stored.row_group(group).num_rows() as usize;
         let index = self.table.range_column().and_then(|name| {
             let column = file.footer.metadata.schema().index_of(name).ok()?;
-            Some((&stored.column_index()?[group][column], stored.offset_index()?[group][column].page_locations()))
+            Some((
+                &stored.column_index()?[group][column],
+                stored.offset_index()?[group][column].page_locations(),
+            ))
         });
         let Some((bounds, pages)) = index else { return Vec::from([0..rows; 1]) };
         let mut timely: Vec<Range<usize>> = Vec::new();
         for (page, location) in pages.iter().enumerate() {
             let times = match bounds {
-                ColumnIndexMetaData::INT32(days) => days.min_value(page).zip(days.max_value(page)).map(|(a, b)| ((*a).into(), (*b).into())),
-                ColumnIndexMetaData::INT64(times) => times.min_value(page).copied().zip(times.max_value(page).copied()),
+                ColumnIndexMetaData::INT32(days) => days
+                    .min_value(page)
+                    .zip(days.max_value(page))
+                    .map(|(a, b)| ((*a).into(), (*b).into())),
+                ColumnIndexMetaData::INT64(times) => {
+                    times.min_value(page).copied().zip(times.max_value(page).copied())
+                }
                 _ => None,
             };
             if times.is_none_or(|(least, most)| selection.has_time_in(least, most)) {
@@ -156,7 +200,9 @@ impl Snapshot {
             return Ok(stretches);
         }
         let rows = file.footer.metadata.metadata().row_group(group).num_rows() as usize;
-        let Some(account) = &self.table.account else { return Ok(cached.get_or_init(|| AccountId::stretches(None, rows))) };
+        let Some(account) = &self.table.account else {
+            return Ok(cached.get_or_init(|| AccountId::stretches(None, rows)));
+        };
         let column = Arc::new(self.schema.project(&[self.schema.index_of(account)?])?);
         let all = RowSelection::from_consecutive_ranges(std::iter::once(0..rows), rows);
         let mut stretches = Stretches::new();

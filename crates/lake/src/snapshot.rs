@@ -26,24 +26,40 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// Reads the latest version, keeping the cached footers of the files that `earlier` has too.
-    pub(crate) fn read(lake: &Lake, table: &Arc<Table>, earlier: Option<&Snapshot>) -> Result<Self> {
+    pub(crate) fn read(
+        lake: &Lake,
+        table: &Arc<Table>,
+        earlier: Option<&Snapshot>,
+    ) -> Result<Self> {
         let (storage, folder) = (lake.storage.clone(), table_folder(table));
-        let still_there = |earlier: &&Snapshot| earlier.version.is_some_and(|version| earlier.has_commit(version).unwrap_or(false));
+        let still_there = |earlier: &&Snapshot| {
+            earlier.version.is_some_and(|version| earlier.has_commit(version).unwrap_or(false))
+        };
         let earlier = earlier.filter(still_there);
         let mut delta = match earlier {
             Some(earlier) => earlier.delta.clone(),
             None => {
                 storage.create_folder(&folder)?;
                 let url = storage.url(&folder);
-                DeltaTableBuilder::from_url(url.clone())?.with_storage_backend(storage.object_store(), url).build()?
+                DeltaTableBuilder::from_url(url.clone())?
+                    .with_storage_backend(storage.object_store(), url)
+                    .build()?
             }
         };
         let (mut files, mut ledger, mut ledger_name) = (Vec::new(), Ledger::default(), None);
-        if earlier.is_some() || !storage.list(&format!("{folder}/_delta_log"))?.iter().all(|entry| entry.name.contains('#')) {
+        if earlier.is_some()
+            || !storage
+                .list(&format!("{folder}/_delta_log"))?
+                .iter()
+                .all(|entry| entry.name.contains('#'))
+        {
             lake.runtime.block_on(delta.update_state())?;
             let state = delta.snapshot()?;
-            let known: HashMap<&str, &Arc<DataFile>> =
-                earlier.iter().flat_map(|earlier| &earlier.files).map(|file| (file.path.as_str(), file)).collect();
+            let known: HashMap<&str, &Arc<DataFile>> = earlier
+                .iter()
+                .flat_map(|earlier| &earlier.files)
+                .map(|file| (file.path.as_str(), file))
+                .collect();
             for view in state.log_data().iter() {
                 files.push(match known.get(&*view.path()) {
                     Some(&file) => file.clone(),
@@ -57,7 +73,16 @@ impl Snapshot {
             }
         }
         let (schema, version) = (shukei_formats::table_schema(table), delta.version());
-        Ok(Self { table: table.clone(), schema, version, files, ledger, ledger_name, delta, storage })
+        Ok(Self {
+            table: table.clone(),
+            schema,
+            version,
+            files,
+            ledger,
+            ledger_name,
+            delta,
+            storage,
+        })
     }
 
     pub fn rows(&self) -> u64 {
@@ -70,7 +95,9 @@ impl Snapshot {
             return Ok(());
         }
         let name = &self.table.name;
-        Err(LakeError::Refused(format!("the key of `{name}` changed after its last load; load it again before joining it")))
+        Err(LakeError::Refused(format!(
+            "the key of `{name}` changed after its last load; load it again before joining it"
+        )))
     }
 
     pub(crate) fn check_definition(&self) -> Result<()> {
@@ -92,6 +119,8 @@ impl Snapshot {
     }
 
     fn has_commit(&self, version: u64) -> Result<bool> {
-        Ok(self.storage.exists(&format!("{}/_delta_log/{version:020}.json", table_folder(&self.table)))?)
+        Ok(self
+            .storage
+            .exists(&format!("{}/_delta_log/{version:020}.json", table_folder(&self.table)))?)
     }
 }

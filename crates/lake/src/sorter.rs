@@ -72,9 +72,17 @@ enum Content {
 type Cut<'a> = (&'a [u8], Place);
 
 impl Sorter {
-    pub fn new(schema: SchemaRef, key: Vec<usize>, keep_ties_together: bool, scratch: &Path, budget: Budget) -> Result<Self> {
+    pub fn new(
+        schema: SchemaRef,
+        key: Vec<usize>,
+        keep_ties_together: bool,
+        scratch: &Path,
+        budget: Budget,
+    ) -> Result<Self> {
         let nulls_last = arrow::compute::SortOptions { descending: false, nulls_first: false };
-        let fields = key.iter().map(|&column| SortField::new_with_options(schema.field(column).data_type().clone(), nulls_last));
+        let fields = key.iter().map(|&column| {
+            SortField::new_with_options(schema.field(column).data_type().clone(), nulls_last)
+        });
         Ok(Self {
             converter: RowConverter::new(fields.collect())?,
             schema,
@@ -94,7 +102,10 @@ impl Sorter {
     }
 
     /// Calls `each` with every partition's number and sorted rows, in parallel.
-    pub fn finish<T: Send>(self, each: impl Fn(usize, RecordBatch) -> Result<T> + Sync) -> Result<Vec<T>> {
+    pub fn finish<T: Send>(
+        self,
+        each: impl Fn(usize, RecordBatch) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
         let mut parts = std::mem::take(&mut *self.parts.lock());
         parts.sort_by_key(|part| part.place);
         let cuts = self.cuts(&parts);
@@ -106,7 +117,8 @@ impl Sorter {
                 let (first, last): (Cut, Cut) = ((&part.first, place), (&part.last, place));
                 if last >= start && end.is_none_or(|end| first < end) {
                     let rows = self.rows_of(part)?;
-                    let from = if first >= start { 0 } else { self.rows_before(&rows, place, start)? };
+                    let from =
+                        if first >= start { 0 } else { self.rows_before(&rows, place, start)? };
                     let to = match end.filter(|&end| last >= end) {
                         Some(end) => self.rows_before(&rows, place, end)?,
                         None => rows.num_rows(),
@@ -124,7 +136,8 @@ impl Sorter {
     }
 
     fn cuts<'a>(&self, parts: &'a [Part]) -> Vec<Cut<'a>> {
-        let mut starts: Vec<(Cut, usize)> = parts.iter().map(|part| ((&*part.first, self.tie_place(part)), part.bytes)).collect();
+        let mut starts: Vec<(Cut, usize)> =
+            parts.iter().map(|part| ((&*part.first, self.tie_place(part)), part.bytes)).collect();
         starts.sort_unstable();
         let total: usize = starts.iter().map(|(_, bytes)| bytes).sum();
         let target = total / total.div_ceil(self.budget.piece_bytes).max(1);
@@ -140,15 +153,25 @@ impl Sorter {
     }
 
     fn key_of(&self, rows: &RecordBatch, row: usize) -> Result<Vec<u8>> {
-        let columns: Vec<ArrayRef> = self.key.iter().map(|&column| rows.column(column).slice(row, 1)).collect();
-        Ok(self.converter.convert_columns(&columns)?.iter().next().map_or_else(Vec::new, |key| key.data().to_vec()))
+        let columns: Vec<ArrayRef> =
+            self.key.iter().map(|&column| rows.column(column).slice(row, 1)).collect();
+        Ok(self
+            .converter
+            .convert_columns(&columns)?
+            .iter()
+            .next()
+            .map_or_else(Vec::new, |key| key.data().to_vec()))
     }
 
     fn rows_before(&self, rows: &RecordBatch, place: Place, cut: Cut) -> Result<usize> {
         let (mut low, mut high) = (0, rows.num_rows());
         while low < high {
             let middle = low.midpoint(high);
-            if (&*self.key_of(rows, middle)?, place) < cut { low = middle + 1 } else { high = middle }
+            if (&*self.key_of(rows, middle)?, place) < cut {
+                low = middle + 1
+            } else {
+                high = middle
+            }
         }
         Ok(low)
     }
@@ -171,7 +194,10 @@ impl Sorter {
             Some(texts) if !texts.data_buffers().is_empty() => Arc::new(texts.gc()),
             _ => column.clone(),
         };
-        let rows = RecordBatch::try_new(self.schema.clone(), rows.columns().iter().map(compact).collect())?;
+        let rows = RecordBatch::try_new(
+            self.schema.clone(),
+            rows.columns().iter().map(compact).collect(),
+        )?;
         buffer.clear();
         StreamWriter::try_new(&mut *buffer, &self.schema)?.write(&rows)?;
         let offset = self.scratch_length.fetch_add(buffer.len() as u64, Ordering::Relaxed);
@@ -191,8 +217,13 @@ pub(crate) struct Feed<'a, F> {
 impl<F: FnMut(&RecordBatch)> Feed<'_, F> {
     pub fn push(&mut self, rows: RecordBatch) -> Result<()> {
         let texts = rows.columns().iter().filter_map(|column| column.as_string_view_opt());
-        let fixed: usize = rows.columns().iter().map(|column| column.data_type().primitive_width().unwrap_or(16)).sum();
-        self.bytes += rows.num_rows() * fixed + texts.map(|texts| texts.total_buffer_bytes_used()).sum::<usize>();
+        let fixed: usize = rows
+            .columns()
+            .iter()
+            .map(|column| column.data_type().primitive_width().unwrap_or(16))
+            .sum();
+        self.bytes += rows.num_rows() * fixed
+            + texts.map(|texts| texts.total_buffer_bytes_used()).sum::<usize>();
         self.pending.push(rows);
         if self.bytes >= self.sorter.budget.piece_bytes { self.flush() } else { Ok(()) }
     }
@@ -205,7 +236,8 @@ impl<F: FnMut(&RecordBatch)> Feed<'_, F> {
         }
         let piece = sort(&sorter.schema, std::mem::take(&mut self.pending), &sorter.key)?;
         (self.on_piece)(&piece);
-        let fits = sorter.held.fetch_add(bytes as u64, Ordering::Relaxed) + bytes as u64 <= sorter.budget.held_bytes;
+        let fits = sorter.held.fetch_add(bytes as u64, Ordering::Relaxed) + bytes as u64
+            <= sorter.budget.held_bytes;
         let mut buffer = Vec::new();
         for start in (0..piece.num_rows()).step_by(sorter.budget.part_rows) {
             let rows = piece.slice(start, sorter.budget.part_rows.min(piece.num_rows() - start));
@@ -214,7 +246,11 @@ impl<F: FnMut(&RecordBatch)> Feed<'_, F> {
                 first: sorter.key_of(&rows, 0)?,
                 last: sorter.key_of(&rows, rows.num_rows() - 1)?,
                 bytes: bytes / piece.num_rows() * rows.num_rows(),
-                content: if fits { Content::Held(rows) } else { sorter.spill(&rows, &mut buffer)? },
+                content: if fits {
+                    Content::Held(rows)
+                } else {
+                    sorter.spill(&rows, &mut buffer)?
+                },
             };
             sorter.parts.lock().push(part);
             self.place.1 += 1;
@@ -224,10 +260,15 @@ impl<F: FnMut(&RecordBatch)> Feed<'_, F> {
 }
 
 /// A column at a time, freeing the input as it goes.
-pub(crate) fn sort(schema: &SchemaRef, batches: Vec<RecordBatch>, key: &[usize]) -> Result<RecordBatch> {
+pub(crate) fn sort(
+    schema: &SchemaRef,
+    batches: Vec<RecordBatch>,
+    key: &[usize],
+) -> Result<RecordBatch> {
     let rows = batches.iter().map(RecordBatch::num_rows).sum();
-    let mut columns: Vec<Vec<ArrayRef>> =
-        (0..schema.fields().len()).map(|column| batches.iter().map(|batch| batch.column(column).clone()).collect()).collect();
+    let mut columns: Vec<Vec<ArrayRef>> = (0..schema.fields().len())
+        .map(|column| batches.iter().map(|batch| batch.column(column).clone()).collect())
+        .collect();
     drop(batches);
     let whole = |pieces: &[ArrayRef]| concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>());
     let mut ordinals = Vec::new();
@@ -250,25 +291,40 @@ mod tests {
 
     #[test]
     fn spilled_rows_come_back_sorted_and_stable_and_ties_stay_together_if_asked() {
-        let key = |n: i64| format!("a rather long key {}", if n % 3 == 0 { 0 } else { n * 7919 % 23 });
+        let key =
+            |n: i64| format!("a rather long key {}", if n % 3 == 0 { 0 } else { n * 7919 % 23 });
         let batch = |numbers: std::ops::Range<i64>| {
-            let keys: ArrayRef = Arc::new(StringViewArray::from_iter_values(numbers.clone().map(key)));
-            RecordBatch::try_from_iter([("key", keys), ("n", Arc::new(Int64Array::from_iter_values(numbers)))]).unwrap()
+            let keys: ArrayRef =
+                Arc::new(StringViewArray::from_iter_values(numbers.clone().map(key)));
+            RecordBatch::try_from_iter([
+                ("key", keys),
+                ("n", Arc::new(Int64Array::from_iter_values(numbers))),
+            ])
+            .unwrap()
         };
         let mut expected: Vec<i64> = (0..3000).collect();
         expected.sort_by_key(|&n| key(n));
         for together in [false, true] {
             let budget = Budget { piece_bytes: 8000, held_bytes: 20_000, part_rows: 16 };
-            let sorter = Sorter::new(batch(0..1).schema(), vec![0], together, &std::env::temp_dir(), budget).unwrap();
+            let sorter =
+                Sorter::new(batch(0..1).schema(), vec![0], together, &std::env::temp_dir(), budget)
+                    .unwrap();
             for rank in [2, 0, 1] {
                 let mut feed = sorter.feed(rank as usize, |_| {});
-                (0..10).for_each(|tenth| feed.push(batch(rank * 1000 + tenth * 100..rank * 1000 + tenth * 100 + 100)).unwrap());
+                (0..10).for_each(|tenth| {
+                    feed.push(batch(rank * 1000 + tenth * 100..rank * 1000 + tenth * 100 + 100))
+                        .unwrap()
+                });
                 feed.flush().unwrap();
             }
-            let partitions = sorter.finish(|_, rows| Ok(rows["n"].as_primitive::<Int64Type>().values().to_vec())).unwrap();
+            let partitions = sorter
+                .finish(|_, rows| Ok(rows["n"].as_primitive::<Int64Type>().values().to_vec()))
+                .unwrap();
 
             assert_eq!(partitions.concat(), expected);
-            let splits_a_key = partitions.windows(2).any(|pair| pair[0].last().map(|&n| key(n)) == pair[1].first().map(|&n| key(n)));
+            let splits_a_key = partitions
+                .windows(2)
+                .any(|pair| pair[0].last().map(|&n| key(n)) == pair[1].first().map(|&n| key(n)));
             assert_eq!(splits_a_key, !together);
         }
     }

@@ -39,10 +39,18 @@ impl Lake {
 
     fn merge(&self, snapshot: &Snapshot, removed: Vec<Arc<DataFile>>) -> Result<()> {
         let added = NewFiles::new(snapshot, true);
-        let sorter = Sorter::new(added.schema.clone(), added.order(), false, &self.scratch, Budget::default())?;
+        let sorter = Sorter::new(
+            added.schema.clone(),
+            added.order(),
+            false,
+            &self.scratch,
+            Budget::default(),
+        )?;
         removed.par_iter().enumerate().try_for_each(|(rank, file)| {
             let mut feed = sorter.feed(rank, |piece| added.count(piece, -1));
-            file.open(&self.storage)?.read(&added.schema, None)?.try_for_each(|rows| feed.push(rows?))?;
+            file.open(&self.storage)?
+                .read(&added.schema, None)?
+                .try_for_each(|rows| feed.push(rows?))?;
             feed.flush()
         })?;
         sorter.finish(|number, rows| added.write(added.run(), number, &rows))?;
@@ -69,7 +77,9 @@ impl Lake {
         ledgers.sort_by_key(|ledger| ledger.modified);
         // The newest of the old ones belongs to the version that stood when the retention began.
         ledgers.pop();
-        for ledger in ledgers.iter().filter(|ledger| !snapshot.ledger_name.as_ref().is_some_and(|name| ledger.name.ends_with(name))) {
+        for ledger in ledgers.iter().filter(|ledger| {
+            !snapshot.ledger_name.as_ref().is_some_and(|name| ledger.name.ends_with(name))
+        }) {
             self.storage.delete(&ledger.name)?;
         }
         Ok(std::fs::write(stamp, "")?)
@@ -82,7 +92,10 @@ fn files_to_merge(files: &[Arc<DataFile>]) -> Vec<Arc<DataFile>> {
     for run in files.chunk_by(|a, b| a.layout.run == b.layout.run) {
         let rows: u64 = run.iter().map(|file| file.rows).sum();
         if rows < SETTLED_ROWS {
-            tiers.entry((rows / SMALLEST_TIER_ROWS).max(1).ilog(FAN_IN as u64)).or_default().push(run);
+            tiers
+                .entry((rows / SMALLEST_TIER_ROWS).max(1).ilog(FAN_IN as u64))
+                .or_default()
+                .push(run);
         }
     }
     tiers.into_values().find(|runs| runs.len() >= FAN_IN).unwrap_or_default().concat()

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Date32Type, Field, Int32Type, Schema, SchemaRef, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Date32Type, Field, Int32Type, Schema, SchemaRef, TimestampMicrosecondType,
+};
 use deltalake_core::kernel::Add;
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
@@ -31,6 +33,7 @@ pub(crate) struct NewFiles<'a> {
     pub schema: SchemaRef,
     name: uuid::Uuid,
     written: Mutex<Vec<Add>>,
+    latest_time: Mutex<Option<i64>>,
     /// How many rows each source gains or loses.
     source_rows: Mutex<BTreeMap<i32, i64>>,
 }
@@ -39,13 +42,26 @@ impl<'a> NewFiles<'a> {
     /// Unless the commit replaces every row, columns that are no longer declared are carried along.
     pub fn new(base: &'a Snapshot, keeps_rows: bool) -> Self {
         let mut definition = Definition::of(&base.table);
-        let stored = base.ledger.definition.columns.iter().filter(|_| keeps_rows && !base.files.is_empty());
-        definition.columns.extend(stored.filter(|(name, _)| !base.table.columns.contains_key(name)).cloned());
+        let stored =
+            base.ledger.definition.columns.iter().filter(|_| keeps_rows && !base.files.is_empty());
+        definition
+            .columns
+            .extend(stored.filter(|(name, _)| !base.table.columns.contains_key(name)).cloned());
         let fields = (definition.columns.iter())
-            .filter_map(|(name, kind)| Some(Field::new(name, shukei_formats::arrow_type(kind.parse().ok()?), true)))
+            .filter_map(|(name, kind)| {
+                Some(Field::new(name, shukei_formats::arrow_type(kind.parse().ok()?), true))
+            })
             .chain([Field::new(SOURCE_COLUMN, DataType::Int32, true)]);
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        Self { base, definition, schema, name: uuid::Uuid::new_v4(), written: Mutex::default(), source_rows: Mutex::default() }
+        Self {
+            base,
+            definition,
+            schema,
+            name: uuid::Uuid::new_v4(),
+            written: Mutex::default(),
+            latest_time: Mutex::default(),
+            source_rows: Mutex::default(),
+        }
     }
 
     /// The columns that files are sorted by.
@@ -68,8 +84,11 @@ impl<'a> NewFiles<'a> {
         let table = &self.base.table;
         let path = format!("part-{run:06}-{number:05}-{}.parquet", self.name.simple());
         let mut object = self.base.storage.create(&format!("{}/{path}", table_folder(table)))?;
-        let options = ArrowWriterOptions::new().with_properties(properties(table)).with_skip_arrow_metadata(true);
-        let mut writer = ArrowWriter::try_new_with_options(&mut object, self.schema.clone(), options)?;
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties(table))
+            .with_skip_arrow_metadata(true);
+        let mut writer =
+            ArrowWriter::try_new_with_options(&mut object, self.schema.clone(), options)?;
         writer.write(rows)?;
         writer.close()?;
         let layout = layout(table, run, rows);
@@ -78,19 +97,35 @@ impl<'a> NewFiles<'a> {
             size: object.commit()? as i64,
             modification_time: jiff::Timestamp::now().as_millisecond(),
             stats: Some(statistics(table, &layout, rows).to_string()),
-            tags: Some(HashMap::from([(LAYOUT_TAG.to_owned(), Some(serde_json::to_string(&layout)?))])),
+            tags: Some(HashMap::from([(
+                LAYOUT_TAG.to_owned(),
+                Some(serde_json::to_string(&layout)?),
+            )])),
             ..Default::default()
         };
         self.written.lock().push(add);
+        if run == self.run() {
+            let mut latest = self.latest_time.lock();
+            *latest = latest.max(layout.times.map(|(_, last)| last));
+        }
         self.count(rows, 1);
         Ok(())
+    }
+
+    /// The latest time among the rows of this commit's own run.
+    pub fn latest_time(&self) -> Option<i64> {
+        *self.latest_time.lock()
     }
 
     /// Notes rows that enter the table (`1`) or leave it with their file (`-1`).
     pub fn count(&self, rows: &RecordBatch, sign: i64) {
         let sources = rows[SOURCE_COLUMN].as_primitive::<Int32Type>();
         let mut counts = BTreeMap::new();
-        for same in sources.values().chunk_by(|a, b| a == b).filter(|_| sources.null_count() < sources.len()) {
+        for same in sources
+            .values()
+            .chunk_by(|a, b| a == b)
+            .filter(|_| sources.null_count() < sources.len())
+        {
             *counts.entry(same[0]).or_insert(0) += sign * same.len() as i64;
         }
         let mut totals = self.source_rows.lock();
@@ -107,7 +142,11 @@ impl<'a> NewFiles<'a> {
 impl Drop for NewFiles<'_> {
     fn drop(&mut self) {
         for add in self.written.get_mut() {
-            let _ = self.base.storage.delete(&format!("{}/{}", table_folder(&self.base.table), add.path));
+            let _ = self.base.storage.delete(&format!(
+                "{}/{}",
+                table_folder(&self.base.table),
+                add.path
+            ));
         }
     }
 }
@@ -121,21 +160,25 @@ fn properties(table: &Table) -> WriterProperties {
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
         .set_statistics_enabled(EnabledStatistics::None);
     for sorted in table.account.as_deref().into_iter().chain(table.range_column()) {
-        properties = properties.set_column_statistics_enabled(sorted.into(), EnabledStatistics::Page);
+        properties =
+            properties.set_column_statistics_enabled(sorted.into(), EnabledStatistics::Page);
     }
     properties.build()
 }
 
 fn layout(table: &Table, run: u64, rows: &RecordBatch) -> Layout {
     use arrow::compute::{max, min};
-    let accounts = table.account.as_ref().map(|name| (AccountId::at(&rows[name], 0), AccountId::at(&rows[name], rows.num_rows() - 1)));
-    let times = table.range_column().and_then(|name| match rows[name].as_primitive_opt::<Date32Type>() {
-        Some(days) => Some((min(days)?.into(), max(days)?.into())),
-        None => {
-            let times = rows[name].as_primitive::<TimestampMicrosecondType>();
-            min(times).zip(max(times))
-        }
+    let accounts = table.account.as_ref().map(|name| {
+        (AccountId::at(&rows[name], 0), AccountId::at(&rows[name], rows.num_rows() - 1))
     });
+    let times =
+        table.range_column().and_then(|name| match rows[name].as_primitive_opt::<Date32Type>() {
+            Some(days) => Some((min(days)?.into(), max(days)?.into())),
+            None => {
+                let times = rows[name].as_primitive::<TimestampMicrosecondType>();
+                min(times).zip(max(times))
+            }
+        });
     Layout { run, accounts, times }
 }
 
@@ -150,7 +193,13 @@ fn statistics(table: &Table, layout: &Layout, rows: &RecordBatch) -> Value {
         bound(name, json!(low), json!(high));
     }
     if let Some((name, (low, high))) = table.range_column().zip(layout.times) {
-        let time = |millisecond| json!(jiff::Timestamp::from_millisecond(millisecond).ok().map(|time| format!("{time:.3}")));
+        let time = |millisecond| {
+            json!(
+                jiff::Timestamp::from_millisecond(millisecond)
+                    .ok()
+                    .map(|time| format!("{time:.3}"))
+            )
+        };
         match table.has_timestamps() {
             true => bound(name, time(low.div_euclid(1000)), time(high.div_euclid(1000) + 1)),
             false => bound(name, json!(date_of_day(low as i32)), json!(date_of_day(high as i32))),

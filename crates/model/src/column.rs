@@ -31,7 +31,8 @@ impl FromStr for ColumnType {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        if let Some(places) = name.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')')) {
+        if let Some(places) = name.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')'))
+        {
             let most = limits::DECIMAL_PLACES;
             return match places.trim().parse() {
                 Ok(places) if places <= most => Ok(Self::Decimal(places)),

@@ -40,7 +40,11 @@ impl Cron {
     }
 
     fn whole_second(&self, time: Timestamp) -> Option<jiff::ZonedDateTime> {
-        Some(Timestamp::from_second(time.as_second()).ok()?.to_zoned_datetime(self.zone.rules().clone()))
+        Some(
+            Timestamp::from_second(time.as_second())
+                .ok()?
+                .to_zoned_datetime(self.zone.rules().clone()),
+        )
     }
 }
 

@@ -125,7 +125,8 @@ impl Dataset {
         }
         for join in &self.joins {
             let place = format!("joins.{}", join.table);
-            check_join(table(&place, &join.table)?, owned).map_err(|why| Invalid::new(place, why))?;
+            check_join(table(&place, &join.table)?, owned)
+                .map_err(|why| Invalid::new(place, why))?;
         }
         self.check_fields()
     }
@@ -162,7 +163,9 @@ fn check_join(joined: &Table, facts_have_account: bool) -> Result<(), String> {
         (true, false) if !joined.shared => Err(format!(
             "`{name}` has no `account`; give it one, or `shared: true` if every customer may see it"
         )),
-        (false, true) => Err(format!("`{name}` has an `account`, but the dataset's table has none")),
+        (false, true) => {
+            Err(format!("`{name}` has an `account`, but the dataset's table has none"))
+        }
         _ => Ok(()),
     }
 }

@@ -64,7 +64,9 @@ impl NamedRange {
 }
 
 /// The days from one date to another, both included. There are none if `to` is before `from`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
+)]
 pub struct Days {
     #[schema(value_type = String, format = Date)]
     pub from: Date,

@@ -9,6 +9,7 @@ pub mod limits;
 mod project;
 mod request;
 mod schedule;
+mod settings;
 mod shorthand;
 mod table;
 mod yaml;
@@ -23,6 +24,7 @@ pub use project::{ConfigError, Project};
 pub use request::{
     Accounts, Compression, Encoding, FileFormat, Filter, Language, Op, ReportRequest, Scalar,
 };
-pub use schedule::ScheduleRequest;
-pub use table::{DecimalMark, FileOptions, LoadMode, OnChange, Period, Table};
+pub use schedule::{CatchUp, Deliver, ForEach, ScheduleRequest};
+pub use settings::{AccountsTable, Allowed, Limits, Mail, Services, Webhooks};
+pub use table::{Complete, DecimalMark, FileOptions, LoadMode, OnChange, Period, Table};
 pub use zone::Zone;

@@ -16,3 +16,7 @@ pub const ROW_CELLS: usize = 16_384;
 pub const BODY_BYTES: usize = 1 << 20;
 /// Places of a `decimal(N)` or of `decimals: N`.
 pub const DECIMAL_PLACES: u8 = 12;
+/// Addresses that one report is mailed to.
+pub const RECIPIENTS: usize = 50;
+/// Missed occurrences that one schedule makes up for.
+pub const CATCH_UP: usize = 400;

@@ -1,12 +1,14 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::invalid::explain;
+use crate::settings::duration;
 use crate::table::check_name;
 use crate::yaml::{self, Lines};
-use crate::{Dataset, Invalid, Table, Zone};
+use crate::{AccountsTable, Dataset, Invalid, Limits, Mail, Services, Table, Webhooks, Zone};
 
 /// A fault in `shukei.yaml`.
 #[derive(Debug, thiserror::Error)]
@@ -23,11 +25,34 @@ pub struct Project {
     #[serde(default)]
     pub timezone: Zone,
     #[serde(default)]
+    pub services: Services,
+    pub accounts: Option<AccountsTable>,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub mail: Mail,
+    #[serde(default)]
+    pub webhooks: Webhooks,
+    /// How long finished reports and jobs are kept.
+    #[serde(default = "a_week", deserialize_with = "duration")]
+    pub retention: Duration,
+    /// How long a scheduled report waits for its data.
+    #[serde(default = "half_a_day", deserialize_with = "duration")]
+    pub data_deadline: Duration,
+    #[serde(default)]
     pub tables: IndexMap<String, Arc<Table>>,
     #[serde(default)]
     pub datasets: IndexMap<String, Dataset>,
     #[serde(skip)]
     lines: Lines,
+}
+
+fn a_week() -> Duration {
+    Duration::from_hours(7 * 24)
+}
+
+fn half_a_day() -> Duration {
+    Duration::from_hours(12)
 }
 
 impl Project {
@@ -42,9 +67,10 @@ impl Project {
             let why = "expected keys such as `tables:` and `datasets:`";
             return Err(lines.locate(Invalid::new("", why)));
         }
-        let mut project: Self =
-            serde_path_to_error::deserialize(value).map_err(|error| lines.locate(explain(error)))?;
+        let mut project: Self = serde_path_to_error::deserialize(value)
+            .map_err(|error| lines.locate(explain(error)))?;
         project.lines = lines;
+        project.services.take_overrides(environment);
         match project.complete() {
             Ok(()) => Ok(project),
             Err(error) => Err(project.locate(error)),
@@ -69,7 +95,10 @@ impl Project {
             (check_name(name).and_then(|()| dataset.check(&self.tables)))
                 .map_err(|error| error.within(&format!("datasets.{name}")))?;
         }
-        Ok(())
+        if let Some(accounts) = &self.accounts {
+            accounts.check(&self.tables).map_err(|error| error.within("accounts"))?;
+        }
+        self.services.check().map_err(|error| error.within("services"))
     }
 }
 

@@ -8,7 +8,7 @@ use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use crate::{Compare, Days, Invalid, NamedRange, Zone, limits, word};
+use crate::{Compare, Days, Deliver, Invalid, NamedRange, Zone, limits, word};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -55,6 +55,9 @@ pub struct ReportRequest {
     /// In CSV and TSV, gives text that a spreadsheet would run a leading `'`. Defaults to true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub escape_formulas: Option<bool>,
+    /// Who to tell when it is finished. A schedule has its own, beside its report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deliver: Option<Deliver>,
 }
 
 impl ReportRequest {
@@ -79,11 +82,18 @@ impl ReportRequest {
         if self.fields.is_empty() {
             return Err(Invalid::new("fields", "name at least one field"));
         }
+        self.check_output().and_then(|()| self.check_days())
+    }
+
+    pub fn check_output(&self) -> Result<(), Invalid> {
         let format = self.format.unwrap_or_default();
-        if self.encoding.is_some_and(|encoding| !format.takes(encoding)) {
-            return Err(Invalid::new("encoding", format!("{} has no choice of it", word(&format))));
+        match self.encoding.is_some_and(|encoding| !format.takes(encoding)) {
+            true => Err(Invalid::new(
+                "encoding",
+                format!("it is for csv, tsv and xml, not {}", word(&format)),
+            )),
+            false => Ok(()),
         }
-        self.check_days()
     }
 
     fn check_days(&self) -> Result<(), Invalid> {

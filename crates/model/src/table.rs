@@ -21,6 +21,8 @@ pub struct Table {
     pub load: Option<LoadMode>,
     pub on_change: Option<OnChange>,
     #[serde(default)]
+    pub complete: Complete,
+    #[serde(default)]
     pub shared: bool,
     #[serde(default)]
     pub file: FileOptions,
@@ -34,6 +36,17 @@ pub enum LoadMode {
     ReplaceDays,
     ReplacePeriods,
     Replace,
+}
+
+/// What makes a day complete, so that scheduled reports may cover it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Complete {
+    /// Its data arriving, or `close`.
+    #[default]
+    Auto,
+    /// Only `close`.
+    Manual,
 }
 
 /// What to do with new content under the name of a file that was appended before.
@@ -82,9 +95,32 @@ pub struct FileOptions {
     pub totals: Option<bool>,
 }
 
+impl FileOptions {
+    pub fn check(&self) -> Result<(), Invalid> {
+        if let Some(label) = &self.encoding
+            && encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).is_none()
+        {
+            let known = ["utf-8", "shift_jis", "euc-jp", "utf-16le", "windows-1252"];
+            return Err(Invalid::unknown("encoding", "encoding", label, known));
+        }
+        if self.delimiter.is_some_and(|mark| !mark.is_ascii() || "\"\r\n".contains(mark)) {
+            let why = "a delimiter is one ASCII character, such as \";\" or \"\\t\"";
+            return Err(Invalid::new("delimiter", why));
+        }
+        Ok(())
+    }
+}
+
 impl Default for FileOptions {
     fn default() -> Self {
-        Self { header: true, encoding: None, delimiter: None, decimal: None, sheet: None, totals: None }
+        Self {
+            header: true,
+            encoding: None,
+            delimiter: None,
+            decimal: None,
+            sheet: None,
+            totals: None,
+        }
     }
 }
 
@@ -123,7 +159,9 @@ impl Table {
     pub fn check_mode(&self, mode: LoadMode) -> Result<(), Invalid> {
         let why = match mode {
             LoadMode::Upsert if self.key.is_empty() => "`upsert` needs the table's `key`",
-            LoadMode::ReplaceDays if self.time.is_none() => "`replace_days` needs the table's `time`",
+            LoadMode::ReplaceDays if self.time.is_none() => {
+                "`replace_days` needs the table's `time`"
+            }
             LoadMode::ReplacePeriods if self.period.is_none() => {
                 "`replace_periods` needs the table's `period`"
             }
@@ -144,16 +182,7 @@ impl Table {
         }
         self.check_columns()?;
         self.check_roles()?;
-        if let Some(label) = &self.file.encoding
-            && encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).is_none()
-        {
-            let known = ["utf-8", "shift_jis", "euc-jp", "utf-16le", "windows-1252"];
-            return Err(Invalid::unknown("file.encoding", "encoding", label, known));
-        }
-        if self.file.delimiter.is_some_and(|mark| !mark.is_ascii() || "\"\r\n".contains(mark)) {
-            let why = "a delimiter is one ASCII character, such as \";\" or \"\\t\"";
-            return Err(Invalid::new("file.delimiter", why));
-        }
+        self.file.check().map_err(|error| error.within("file"))?;
         self.load.map_or(Ok(()), |mode| self.check_mode(mode))
     }
 

@@ -48,7 +48,12 @@ enum Node {
 }
 
 impl Node {
-    fn into_value(self, place: &str, lines: &mut Lines, env: Environment) -> Result<Value, Invalid> {
+    fn into_value(
+        self,
+        place: &str,
+        lines: &mut Lines,
+        env: Environment,
+    ) -> Result<Value, Invalid> {
         let mut child = |node: Node, place: String, line: u64| {
             lines.0.insert(place.clone(), line);
             node.into_value(&place, lines, env)
@@ -111,7 +116,13 @@ impl<'de> Visitor<'de> for NodeVisitor {
         f.write_str("a YAML value")
     }
 
-    visit_scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    visit_scalars!(
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
 
     fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
         Ok(Node::Scalar(Value::Null))

@@ -28,7 +28,14 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn new(project: Project) -> Self {
-        Self { compiled: project.datasets.keys().map(|name| (name.clone(), Default::default())).collect(), project }
+        Self {
+            compiled: project
+                .datasets
+                .keys()
+                .map(|name| (name.clone(), Default::default()))
+                .collect(),
+            project,
+        }
     }
 
     pub fn project(&self) -> &Project {
@@ -38,7 +45,9 @@ impl Catalog {
     /// Compiles every dataset.
     pub fn check(&self) -> Result<(), ConfigError> {
         let mut names = self.project.datasets.keys();
-        names.try_for_each(|name| self.compile(name, false).map(drop)).map_err(|error| self.project.locate(error))
+        names
+            .try_for_each(|name| self.compile(name, false).map(drop))
+            .map_err(|error| self.project.locate(error))
     }
 
     /// A dataset whose rows belong to no account is for the operator.
@@ -48,17 +57,25 @@ impl Catalog {
 
     fn shows(&self, name: &str, audience: Audience) -> bool {
         self.project.datasets.get(name).is_some_and(|dataset| {
-            audience == Audience::Operator || (!dataset.internal && self.project.tables[&dataset.tables[0]].account.is_some())
+            audience == Audience::Operator
+                || (!dataset.internal && self.project.tables[&dataset.tables[0]].account.is_some())
         })
     }
 
-    pub fn dataset(&self, name: &str, audience: Audience, comparing: bool) -> Result<Arc<Dataset>, Invalid> {
+    pub fn dataset(
+        &self,
+        name: &str,
+        audience: Audience,
+        comparing: bool,
+    ) -> Result<Arc<Dataset>, Invalid> {
         if !self.shows(name, audience) {
             return Err(Invalid::unknown("dataset", "dataset", name, self.names(audience)));
         }
         self.compile(name, comparing).map_err(|error| match audience {
             Audience::Operator => Invalid::new("", self.project.locate(error).to_string()),
-            Audience::Customer => Invalid::new("dataset", "its definition has a fault, which the operator must mend"),
+            Audience::Customer => {
+                Invalid::new("dataset", "its definition has a fault, which the operator must mend")
+            }
         })
     }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use shukei_formats::write::RowSink;
 use shukei_lake::Lake;
 
-
 use crate::fast::{self, Limits, Lookups};
 use crate::planned::{self, Planner, QueryResult};
 use crate::tables::inputs_of;
@@ -64,35 +63,67 @@ impl Engine {
     pub fn answer(&self, plans: &[&Plan], each: &mut dyn FnMut(usize, Result<Answer>)) {
         let mut left: Vec<usize> = (0..plans.len()).collect();
         while let Some(dataset) = left.first().map(|&first| &plans[first].dataset) {
-            let together: Vec<usize> = left.extract_if(.., |index| Arc::ptr_eq(&plans[*index].dataset, dataset)).collect();
+            let together: Vec<usize> =
+                left.extract_if(.., |index| Arc::ptr_eq(&plans[*index].dataset, dataset)).collect();
             self.answer_together(plans, together, each);
         }
     }
 
-    fn answer_together(&self, plans: &[&Plan], mut indexes: Vec<usize>, each: &mut dyn FnMut(usize, Result<Answer>)) {
+    fn answer_together(
+        &self,
+        plans: &[&Plan],
+        mut indexes: Vec<usize>,
+        each: &mut dyn FnMut(usize, Result<Answer>),
+    ) {
         let dataset = &plans[indexes[0]].dataset;
-        let inputs = inputs_of(dataset, crate::plan::sorted(indexes.iter().flat_map(|&index| plans[index].row_exprs())));
+        let inputs = inputs_of(
+            dataset,
+            crate::plan::sorted(indexes.iter().flat_map(|&index| plans[index].row_exprs())),
+        );
         let tables = match Tables::pin(&self.lake, dataset, &inputs) {
             Ok(tables) => tables,
             Err(error) if indexes.len() == 1 => return each(indexes[0], Err(error)),
-            Err(_) => return indexes.into_iter().for_each(|index| self.answer_together(plans, vec![index], each)),
+            Err(_) => {
+                return indexes
+                    .into_iter()
+                    .for_each(|index| self.answer_together(plans, vec![index], each));
+            }
         };
-        indexes.retain(|&index| periods::check(plans[index], &tables).map_err(|error| each(index, Err(error))).is_ok());
+        indexes.retain(|&index| {
+            periods::check(plans[index], &tables).map_err(|error| each(index, Err(error))).is_ok()
+        });
 
         let mut fast_path = |indexes: Vec<usize>, limits| {
             let members = indexes.into_iter().map(|index| (index, plans[index])).collect();
             fast::run(members, &tables, &self.lookups, limits, &mut |index, grouped| {
-                each(index, grouped.map(|grouped| Answer { tables: &tables, plan: plans[index], rows: Rows::Grouped(grouped) }));
+                each(
+                    index,
+                    grouped.map(|grouped| Answer {
+                        tables: &tables,
+                        plan: plans[index],
+                        rows: Rows::Grouped(grouped),
+                    }),
+                );
             })
         };
         if self.route == Route::Auto {
             if indexes.len() > 1 {
                 indexes = fast_path(indexes, Limits::SHARED);
             }
-            indexes = indexes.into_iter().flat_map(|index| fast_path(vec![index], Limits::ALONE)).collect();
+            indexes = indexes
+                .into_iter()
+                .flat_map(|index| fast_path(vec![index], Limits::ALONE))
+                .collect();
         }
         for index in indexes {
-            each(index, Ok(Answer { tables: &tables, plan: plans[index], rows: Rows::Planned(&self.planner) }));
+            each(
+                index,
+                Ok(Answer {
+                    tables: &tables,
+                    plan: plans[index],
+                    rows: Rows::Planned(&self.planner),
+                }),
+            );
         }
     }
 

@@ -29,10 +29,7 @@ impl From<LakeError> for ReportError {
 
 impl From<std::io::Error> for ReportError {
     fn from(error: std::io::Error) -> Self {
-        match error.get_ref().and_then(|cause| cause.downcast_ref::<Self>()) {
-            Some(own) => own.clone(),
-            None => Self::Unavailable(error.to_string()),
-        }
+        Self::Unavailable(error.to_string())
     }
 }
 
@@ -47,7 +44,9 @@ impl From<DataFusionError> for ReportError {
         use DataFusionError::{External, IoError, ObjectStore, ParquetError, ResourcesExhausted};
         match error.find_root() {
             External(cause) if cause.is::<Refusal>() => Self::Refused(cause.to_string()),
-            root @ (IoError(_) | ObjectStore(_) | ParquetError(_) | ResourcesExhausted(_)) => Self::Unavailable(root.to_string()),
+            root @ (IoError(_) | ObjectStore(_) | ParquetError(_) | ResourcesExhausted(_)) => {
+                Self::Unavailable(root.to_string())
+            }
             root => Self::Broken(root.message().into_owned()),
         }
     }

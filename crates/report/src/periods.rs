@@ -13,7 +13,9 @@ pub(crate) fn check(plan: &Plan, tables: &Tables) -> Result<()> {
     for snapshot in tables.facts.iter().filter(|_| plan.scope.days != Days::ALL) {
         let Some(period) = &snapshot.table.period else { continue };
         let schema = &snapshot.schema;
-        let columns = Arc::new(schema.project(&[schema.index_of(&period.start)?, schema.index_of(&period.end)?])?);
+        let columns = Arc::new(
+            schema.project(&[schema.index_of(&period.start)?, schema.index_of(&period.end)?])?,
+        );
         let selection = Selection { accounts: plan.accounts_in(&snapshot.table), ..Selection::ALL };
         snapshot.scan(&selection, &columns, |_, rows| {
             let [starts, ends] = [0, 1].map(|column| rows.column(column).as_primitive::<Date32Type>().values());

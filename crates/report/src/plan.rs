@@ -57,7 +57,12 @@ enum Named {
 }
 
 impl Plan {
-    pub fn new(catalog: &Catalog, audience: Audience, request: &ReportRequest, scope: Scope) -> Result<Self, Invalid> {
+    pub fn new(
+        catalog: &Catalog,
+        audience: Audience,
+        request: &ReportRequest,
+        scope: Scope,
+    ) -> Result<Self, Invalid> {
         request.check()?;
         let dataset = catalog.dataset(&request.dataset, audience, request.compare.is_some())?;
         check_scope(&dataset, &scope, request)?;
@@ -79,34 +84,57 @@ impl Plan {
         plan.add_fields(&dataset, audience, request)?;
         for (position, filter) in request.filters.iter().enumerate() {
             let within = |error: Invalid| error.within(&format!("filters[{position}]"));
-            let (named, field) = find(&dataset, audience, &filter.field).map_err(|error| within(error.within("field")))?;
-            let predicate = Predicate::new(filter, &field.data_type, &plan.scope.zone).map_err(within)?;
+            let (named, field) = find(&dataset, audience, &filter.field)
+                .map_err(|error| within(error.within("field")))?;
+            let predicate =
+                Predicate::new(filter, &field.data_type, &plan.scope.zone).map_err(within)?;
             match named {
                 Named::Dimension(row_expr) => plan.row_filters.push((row_expr, predicate)),
-                Named::Metric(metric) => plan.group_filters.push((position_in(&mut plan.metrics, metric), predicate)),
+                Named::Metric(metric) => {
+                    plan.group_filters.push((position_in(&mut plan.metrics, metric), predicate))
+                }
             }
         }
         for (position, key) in request.sort.iter().enumerate() {
-            plan.add_sort_key(&dataset, audience, key).map_err(|error| error.within(&format!("sort[{position}]")))?;
+            plan.add_sort_key(&dataset, audience, key)
+                .map_err(|error| error.within(&format!("sort[{position}]")))?;
         }
-        let unsorted = (0..plan.dimensions.len()).map(Slot::Dimension).filter(|slot| plan.order.iter().all(|key| key.0 != *slot));
+        let unsorted = (0..plan.dimensions.len())
+            .map(Slot::Dimension)
+            .filter(|slot| plan.order.iter().all(|key| key.0 != *slot));
         plan.order.extend(unsorted.map(|slot| (slot, false)).collect::<Vec<_>>());
         // Without a dimension, the report's one row is its total already.
-        plan.total_label = plan.columns.iter().position(|slot| matches!(slot, Slot::Dimension(_))).filter(|_| request.totals);
+        plan.total_label = plan
+            .columns
+            .iter()
+            .position(|slot| matches!(slot, Slot::Dimension(_)))
+            .filter(|_| request.totals);
         Ok(plan)
     }
 
-    fn add_fields(&mut self, dataset: &Dataset, audience: Audience, request: &ReportRequest) -> Result<(), Invalid> {
+    fn add_fields(
+        &mut self,
+        dataset: &Dataset,
+        audience: Audience,
+        request: &ReportRequest,
+    ) -> Result<(), Invalid> {
         for (position, name) in request.fields.iter().enumerate() {
             let place = || format!("fields[{position}]");
             if request.fields[..position].contains(name) {
                 return Err(Invalid::new(place(), format!("`{name}` is named twice")));
             }
-            let (named, field) = find(dataset, audience, name).map_err(|error| error.within(&place()))?;
+            let (named, field) =
+                find(dataset, audience, name).map_err(|error| error.within(&place()))?;
             let metric = match named {
                 Named::Metric(metric) => metric,
-                Named::Dimension(_) if self.earlier.is_some() && matches!(&**name, "period_start" | "period_end") => {
-                    return Err(Invalid::new(place(), format!("a comparison cannot be split by `{name}`")));
+                Named::Dimension(_)
+                    if self.earlier.is_some()
+                        && matches!(&**name, "period_start" | "period_end") =>
+                {
+                    return Err(Invalid::new(
+                        place(),
+                        format!("a comparison cannot be split by `{name}`"),
+                    ));
                 }
                 Named::Dimension(row_expr) => {
                     let slot = Slot::Dimension(position_in(&mut self.dimensions, row_expr));
@@ -116,7 +144,9 @@ impl Plan {
             };
             // Naming some of a metric's comparisons shows those alone.
             let comparisons = &dataset.metrics[metric].comparisons;
-            let chosen = comparisons.iter().any(|&other| request.fields.contains(&dataset.metrics[other].field.name));
+            let chosen = comparisons
+                .iter()
+                .any(|&other| request.fields.contains(&dataset.metrics[other].field.name));
             for &metric in std::iter::once(&metric).chain(comparisons.iter().filter(|_| !chosen)) {
                 let slot = Slot::Metric(position_in(&mut self.metrics, metric));
                 self.add_column(slot, &dataset.metrics[metric].field, request);
@@ -126,7 +156,11 @@ impl Plan {
     }
 
     fn add_column(&mut self, slot: Slot, field: &Field, request: &ReportRequest) {
-        let mut name = request.language.and_then(|language| field.label.get(language)).unwrap_or(&field.name).to_owned();
+        let mut name = request
+            .language
+            .and_then(|language| field.label.get(language))
+            .unwrap_or(&field.name)
+            .to_owned();
         if request.language.is_some() && self.headings.iter().any(|heading| heading.name == name) {
             name = format!("{name} ({})", field.name);
         }
@@ -134,19 +168,41 @@ impl Plan {
         self.headings.push(Heading { name, data_type: field.data_type.clone() });
     }
 
-    fn add_sort_key(&mut self, dataset: &Dataset, audience: Audience, key: &str) -> Result<(), Invalid> {
+    fn add_sort_key(
+        &mut self,
+        dataset: &Dataset,
+        audience: Audience,
+        key: &str,
+    ) -> Result<(), Invalid> {
         let name = key.strip_prefix('-').unwrap_or(key);
         let slot = match find(dataset, audience, name)?.0 {
             Named::Metric(metric) => Slot::Metric(position_in(&mut self.metrics, metric)),
             Named::Dimension(row_expr) => {
                 let shown = self.dimensions.iter().position(|&shown| shown == row_expr);
-                Slot::Dimension(shown.ok_or_else(|| Invalid::new("", format!("to sort by the dimension `{name}`, add it to the fields")))?)
+                Slot::Dimension(shown.ok_or_else(|| {
+                    Invalid::new(
+                        "",
+                        format!("to sort by the dimension `{name}`, add it to the fields"),
+                    )
+                })?)
             }
         };
         if self.order.iter().all(|key| key.0 != slot) {
             self.order.push((slot, key.starts_with('-')));
         }
         Ok(())
+    }
+
+    /// The tables whose days must be complete for the report to be: its facts, and what it joins by day.
+    pub fn dated_tables(&self) -> impl Iterator<Item = &Arc<shukei_model::Table>> {
+        let joined = self.dataset.joins.iter().map(|join| &join.table);
+        let by_day = joined.filter(|table| {
+            table
+                .time
+                .as_ref()
+                .is_some_and(|time| table.key.contains(time) && !table.has_timestamps())
+        });
+        self.dataset.facts.iter().filter(|table| table.range_column().is_some()).chain(by_day)
     }
 
     /// The report's range, then any that it is compared with.
@@ -156,13 +212,27 @@ impl Plan {
 
     /// The dataset's aggregates that the metrics read.
     pub(crate) fn aggregates(&self) -> Vec<usize> {
-        sorted(self.metrics.iter().flat_map(|&metric| &self.dataset.metrics[metric].expression.inputs).copied())
+        sorted(
+            self.metrics
+                .iter()
+                .flat_map(|&metric| &self.dataset.metrics[metric].expression.inputs)
+                .copied(),
+        )
     }
 
     /// Every row expression that the report reads.
     pub(crate) fn row_exprs(&self) -> Vec<usize> {
-        let aggregated = self.aggregates().into_iter().flat_map(|aggregate| self.dataset.aggregates[aggregate].row_exprs());
-        sorted(self.dimensions.iter().copied().chain(self.row_filters.iter().map(|filter| filter.0)).chain(aggregated))
+        let aggregated = self
+            .aggregates()
+            .into_iter()
+            .flat_map(|aggregate| self.dataset.aggregates[aggregate].row_exprs());
+        sorted(
+            self.dimensions
+                .iter()
+                .copied()
+                .chain(self.row_filters.iter().map(|filter| filter.0))
+                .chain(aggregated),
+        )
     }
 
     /// The report's accounts as `table` stores them, sorted. `None` is all of its rows.
@@ -186,27 +256,54 @@ fn position_in(list: &mut Vec<usize>, item: usize) -> usize {
     })
 }
 
-fn find<'a>(dataset: &'a Dataset, audience: Audience, name: &str) -> Result<(Named, &'a Field), Invalid> {
-    let dimension = dataset.dimensions.get(name).map(|found| (Named::Dimension(found.row_expr), &found.field));
-    let metric = || dataset.metrics.get_full(name).map(|(position, _, found)| (Named::Metric(position), &found.field));
+fn find<'a>(
+    dataset: &'a Dataset,
+    audience: Audience,
+    name: &str,
+) -> Result<(Named, &'a Field), Invalid> {
+    let dimension =
+        dataset.dimensions.get(name).map(|found| (Named::Dimension(found.row_expr), &found.field));
+    let metric = || {
+        dataset
+            .metrics
+            .get_full(name)
+            .map(|(position, _, found)| (Named::Metric(position), &found.field))
+    };
     dimension.or_else(metric).filter(|(_, field)| audience.sees(field)).ok_or_else(|| {
-        let fields = dataset.dimensions.values().map(|known| &known.field).chain(dataset.metrics.values().map(|known| &known.field));
-        Invalid::unknown("", "field", name, fields.filter(|field| audience.sees(field)).map(|field| &field.name))
+        let fields = dataset
+            .dimensions
+            .values()
+            .map(|known| &known.field)
+            .chain(dataset.metrics.values().map(|known| &known.field));
+        Invalid::unknown(
+            "",
+            "field",
+            name,
+            fields.filter(|field| audience.sees(field)).map(|field| &field.name),
+        )
     })
 }
 
 fn check_scope(dataset: &Dataset, scope: &Scope, request: &ReportRequest) -> Result<(), Invalid> {
     let name = &dataset.name;
     if scope.days != Days::ALL && !dataset.has_time() {
-        return Err(Invalid::new("range", format!("`{name}` has no `time`, so it can be reported on only for all time")));
+        return Err(Invalid::new(
+            "range",
+            format!("`{name}` has no `time`, so it can be reported on only for all time"),
+        ));
     }
     if scope.accounts.is_some() && !dataset.has_accounts() {
         return Err(Invalid::new("accounts", format!("the rows of `{name}` belong to no account")));
     }
     if let Some(shukei_model::Accounts::Only(accounts)) = &request.accounts
-        && let Some(odd) = accounts.iter().find(|account| dataset.facts.iter().all(|table| AccountId::parse(account, table).is_none()))
+        && let Some(odd) = accounts.iter().find(|account| {
+            dataset.facts.iter().all(|table| AccountId::parse(account, table).is_none())
+        })
     {
-        return Err(Invalid::new("accounts", format!("the accounts of `{name}` are whole numbers, which {odd:?} is not")));
+        return Err(Invalid::new(
+            "accounts",
+            format!("the accounts of `{name}` are whole numbers, which {odd:?} is not"),
+        ));
     }
     Ok(())
 }

@@ -20,7 +20,8 @@ pub struct Tables {
 
 impl Tables {
     pub(crate) fn pin(lake: &Lake, dataset: &Dataset, inputs: &[usize]) -> Result<Self> {
-        let facts = dataset.facts.iter().map(|table| lake.snapshot(table)).collect::<Result<_, _>>()?;
+        let facts =
+            dataset.facts.iter().map(|table| lake.snapshot(table)).collect::<Result<_, _>>()?;
         let mut joined = vec![None; dataset.joins.len()];
         for &input in inputs {
             if let Source::Joined { join, .. } = dataset.inputs[input].source
@@ -32,6 +33,14 @@ impl Tables {
         Ok(Self { facts, joined })
     }
 
+    /// The latest day that is complete in all the facts, for the report's accounts.
+    pub fn complete_through(&self, scope: &crate::Scope) -> Option<jiff::civil::Date> {
+        self.facts
+            .iter()
+            .map(|facts| facts.complete_through(scope.accounts.as_deref(), &scope.zone))
+            .min()?
+    }
+
     pub fn versions(&self) -> Versions {
         let all = self.facts.iter().chain(self.joined.iter().flatten());
         all.filter_map(|snapshot| Some((snapshot.table.name.clone(), snapshot.version?))).collect()
@@ -39,8 +48,16 @@ impl Tables {
 }
 
 /// The inputs that `row_exprs` read, with the keys of the joins that those come through.
-pub(crate) fn inputs_of(dataset: &Dataset, row_exprs: impl IntoIterator<Item = usize>) -> Vec<usize> {
-    let mut inputs = sorted(row_exprs.into_iter().flat_map(|row_expr| &dataset.row_exprs[row_expr].expression.inputs).copied());
+pub(crate) fn inputs_of(
+    dataset: &Dataset,
+    row_exprs: impl IntoIterator<Item = usize>,
+) -> Vec<usize> {
+    let mut inputs = sorted(
+        row_exprs
+            .into_iter()
+            .flat_map(|row_expr| &dataset.row_exprs[row_expr].expression.inputs)
+            .copied(),
+    );
     let mut next = 0;
     while let Some(&input) = inputs.get(next) {
         if let Source::Joined { join, .. } = dataset.inputs[input].source {

@@ -68,7 +68,8 @@ impl Storage {
         let mut listed = Vec::new();
         for entry in entries {
             let entry = entry?;
-            if let Some(metadata) = unless_missing(entry.metadata())?.filter(fs::Metadata::is_file) {
+            if let Some(metadata) = unless_missing(entry.metadata())?.filter(fs::Metadata::is_file)
+            {
                 let name = format!("{folder}/{}", entry.file_name().to_string_lossy());
                 listed.push(Listed { name, modified: metadata.modified()? });
             }
@@ -211,7 +212,8 @@ mod tests {
         storage.put("a/kept", b"one two six").unwrap();
         storage.erase("a/kept", 4..7).unwrap();
 
-        let names: Vec<_> = storage.list("a").unwrap().into_iter().map(|found| found.name).collect();
+        let names: Vec<_> =
+            storage.list("a").unwrap().into_iter().map(|found| found.name).collect();
         assert_eq!(names, ["a/kept"]);
         assert_eq!(storage.get("a/kept").unwrap(), b"one \0\0\0 six");
     }
@@ -220,7 +222,8 @@ mod tests {
     async fn the_first_of_two_creations_wins() {
         let folder = tempfile::tempdir().unwrap();
         let storage = Storage::local(folder.path()).unwrap();
-        let path = object_store::path::Path::from_url_path(storage.url("log/0.json").path()).unwrap();
+        let path =
+            object_store::path::Path::from_url_path(storage.url("log/0.json").path()).unwrap();
         let store = storage.object_store();
 
         store.put_opts(&path, "first".into(), PutMode::Create.into()).await.unwrap();

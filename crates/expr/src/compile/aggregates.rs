@@ -16,13 +16,25 @@ use crate::lower::{Lowering, Purpose, ROW_DIGITS, divides};
 use crate::{Aggregate, Era, column};
 
 impl Compiler {
-    pub(super) fn over_aggregates(&mut self, metric: Expr, era: Era, subject: &str) -> Result<Expr> {
+    pub(super) fn over_aggregates(
+        &mut self,
+        metric: Expr,
+        era: Era,
+        subject: &str,
+    ) -> Result<Expr> {
         if find_aggregate_exprs([&metric]).is_empty() {
             return Err(invalid("a metric needs an aggregate, as in `sum(clicks)` or `count(*)`"));
         }
         let replaced = metric.transform_down(|part| match part {
-            Expr::AggregateFunction(call) => Ok(Transformed::new(self.result_of(call, era, subject)?, true, TreeNodeRecursion::Jump)),
-            Expr::Column(bare) => Err(invalid(format!("`{0}` must be inside an aggregate, as in `sum({0})`", bare.name))),
+            Expr::AggregateFunction(call) => Ok(Transformed::new(
+                self.result_of(call, era, subject)?,
+                true,
+                TreeNodeRecursion::Jump,
+            )),
+            Expr::Column(bare) => Err(invalid(format!(
+                "`{0}` must be inside an aggregate, as in `sum({0})`",
+                bare.name
+            ))),
             other => Ok(Transformed::no(other)),
         });
         Ok(replaced?.data)
@@ -49,7 +61,9 @@ impl Compiler {
         {
             *argument = when(*filter, argument.clone()).end()?;
         }
-        let [argument] = call.params.args.as_slice() else { return self.register(call, era, subject) };
+        let [argument] = call.params.args.as_slice() else {
+            return self.register(call, era, subject);
+        };
         let (argument, data_type) = (argument.clone(), self.scope.typed(argument.clone())?.1);
         let is_exact = data_type.is_integer() || data_type.is_decimal();
         let with = |function, argument| {
@@ -64,10 +78,14 @@ impl Compiler {
                 let count = self.register(with(count_udaf(), argument.clone()), era, subject)?;
                 Ok(self.result_of(with(sum_udaf(), argument), era, subject)? / count)
             }
-            ("sum", Expr::BinaryExpr(ratio)) if ratio.op == Operator::Divide && ratio.right.column_refs().is_empty() => {
+            ("sum", Expr::BinaryExpr(ratio))
+                if ratio.op == Operator::Divide && ratio.right.column_refs().is_empty() =>
+            {
                 Ok(self.result_of(with(sum_udaf(), *ratio.left), era, subject)? / *ratio.right)
             }
-            ("sum" | "min" | "max" | "median", argument) if is_exact && (divides(&argument) || name == "median") => {
+            ("sum" | "min" | "max" | "median", argument)
+                if is_exact && (divides(&argument) || name == "median") =>
+            {
                 self.register(call, era, subject).map(quotient)
             }
             _ => self.register(call, era, subject),
@@ -77,16 +95,27 @@ impl Compiler {
     fn register(&mut self, mut call: AggregateFunction, era: Era, subject: &str) -> Result<Expr> {
         let lowering = Lowering { scope: &self.scope, subject: subject.into() };
         let name = call.func.name().to_owned();
-        for argument in call.params.args.iter_mut().filter(|argument| !matches!(argument, Expr::Literal(..)) || name == "sum") {
+        for argument in call
+            .params
+            .args
+            .iter_mut()
+            .filter(|argument| !matches!(argument, Expr::Literal(..)) || name == "sum")
+        {
             let (lowered, data_type) = lowering.lower(argument.clone(), Purpose::Aggregated)?;
             let wanted = match (&*name, data_type) {
                 // The mean of the two middle values needs one more place.
                 ("median", DataType::Int64) => DataType::Decimal128(38, 1),
                 ("median", DataType::Decimal128(_, places)) => DataType::Decimal128(38, places + 1),
-                ("sum", DataType::Decimal128(digits, places)) => DataType::Decimal128(digits.min(ROW_DIGITS), places),
+                ("sum", DataType::Decimal128(digits, places)) => {
+                    DataType::Decimal128(digits.min(ROW_DIGITS), places)
+                }
                 ("sum", DataType::Int64) if call.params.distinct => DataType::Decimal128(19, 0),
                 ("sum", DataType::Boolean) => DataType::Int64,
-                ("sum", other) if !other.is_numeric() => return Err(invalid("only numbers can be summed; is the column declared as text?")),
+                ("sum", other) if !other.is_numeric() => {
+                    return Err(invalid(
+                        "only numbers can be summed; is the column declared as text?",
+                    ));
+                }
                 (_, other) => other,
             };
             *argument = self.scope.cast(lowered, &wanted)?;
@@ -99,7 +128,8 @@ impl Compiler {
         }
         // Now the function's own casts, such as those of `stddev` to floats.
         if !call.params.args.is_empty()
-            && let (Expr::AggregateFunction(typed), _) = self.scope.typed(Expr::AggregateFunction(call.clone()))?
+            && let (Expr::AggregateFunction(typed), _) =
+                self.scope.typed(Expr::AggregateFunction(call.clone()))?
         {
             call = typed;
         }
@@ -110,7 +140,11 @@ impl Compiler {
         }
         let call = Call {
             function: call.func,
-            arguments: params.args.into_iter().map(|argument| self.row_expr(argument)).collect::<Result<_>>()?,
+            arguments: params
+                .args
+                .into_iter()
+                .map(|argument| self.row_expr(argument))
+                .collect::<Result<_>>()?,
             distinct: params.distinct,
             filter: params.filter.map(|filter| self.row_expr(*filter)).transpose()?,
             order_by,

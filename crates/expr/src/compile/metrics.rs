@@ -13,8 +13,11 @@ use crate::unit::OneUnit;
 use crate::{Aggregate, Dimension, Era, Field, Metric, sql};
 
 /// What the metrics of a comparison add to a name, and to its labels.
-const COMPARISONS: [(&str, &str, &str); 3] =
-    [("_previous", " (previous)", "（前期間）"), ("_change", " (change)", "（増減）"), ("_change_pct", " (change %)", "（増減率 %）")];
+const COMPARISONS: [(&str, &str, &str); 3] = [
+    ("_previous", " (previous)", "（前期間）"),
+    ("_change", " (change)", "（増減）"),
+    ("_change_pct", " (change %)", "（増減率 %）"),
+];
 const PERCENT_PLACES: u8 = 2;
 
 impl Compiler {
@@ -27,8 +30,12 @@ impl Compiler {
         let mut metrics = IndexMap::new();
         for (name, declared) in &definition.metrics {
             let unit = declared.unit.as_ref().map(|unit| &dimensions[unit]);
-            let mut family = self.family(name, declared, unit, comparing).map_err(at(format!("metrics.{name}")))?;
-            let is_free = |name: &String| !definition.metrics.contains_key(name) && !dimensions.contains_key(name);
+            let mut family = self
+                .family(name, declared, unit, comparing)
+                .map_err(at(format!("metrics.{name}")))?;
+            let is_free = |name: &String| {
+                !definition.metrics.contains_key(name) && !dimensions.contains_key(name)
+            };
             for comparison in &mut family[1..] {
                 while !is_free(&comparison.field.name) {
                     comparison.field.name.push('_');
@@ -41,7 +48,13 @@ impl Compiler {
     }
 
     /// A metric, then those that compare it.
-    fn family(&mut self, name: &str, declared: &shukei_model::Metric, unit: Option<&Dimension>, comparing: bool) -> Result<Vec<Metric>> {
+    fn family(
+        &mut self,
+        name: &str,
+        declared: &shukei_model::Metric,
+        unit: Option<&Dimension>,
+        comparing: bool,
+    ) -> Result<Vec<Metric>> {
         if unit.is_some_and(|unit| unit.field.internal && !declared.internal) {
             return Err(invalid("its unit is internal, so the metric must be too"));
         }
@@ -49,8 +62,19 @@ impl Compiler {
         let parsed = sql::parse(&declared.sql, &self.inputs, &self.scope)?;
         let purpose = declared.decimals.map_or(Purpose::Shown, Purpose::Rounded);
         let current = self.over_aggregates(parsed.clone(), Era::Current, &subject)?;
-        let field = |suffix: &str, label| Field { name: format!("{name}{suffix}"), label, internal: declared.internal, data_type: arrow::datatypes::DataType::Null };
-        let mut family = vec![self.metric(field("", declared.label.clone()), current.clone(), purpose, unit, Era::Current)?];
+        let field = |suffix: &str, label| Field {
+            name: format!("{name}{suffix}"),
+            label,
+            internal: declared.internal,
+            data_type: arrow::datatypes::DataType::Null,
+        };
+        let mut family = vec![self.metric(
+            field("", declared.label.clone()),
+            current.clone(),
+            purpose,
+            unit,
+            Era::Current,
+        )?];
         let is_number = family[0].field.data_type.is_numeric();
         if declared.decimals.is_some() && !is_number {
             return Err(invalid("`decimals` is for numbers"));
@@ -60,29 +84,60 @@ impl Compiler {
         }
         // A sum over no rows is null, but for a change it counts as nothing.
         let is_sum = |call: &Expr| matches!(call, Expr::AggregateFunction(call) if matches!(call.func.name(), "sum" | "count"));
-        let adds_up = find_aggregate_exprs([&parsed]).iter().all(is_sum) && !divides_by_aggregate(&parsed);
+        let adds_up =
+            find_aggregate_exprs([&parsed]).iter().all(is_sum) && !divides_by_aggregate(&parsed);
         let earlier = self.over_aggregates(parsed, Era::Earlier, &subject)?;
-        let or_zero = |value: &Expr| if adds_up { coalesce(vec![value.clone(), lit(0i64)]) } else { value.clone() };
+        let or_zero = |value: &Expr| {
+            if adds_up { coalesce(vec![value.clone(), lit(0i64)]) } else { value.clone() }
+        };
         let change = or_zero(&current) - or_zero(&earlier);
         let percent = lit(100i64) * change.clone() / abs(earlier.clone());
-        let formulas = [(earlier, purpose, Era::Earlier), (change, purpose, Era::Both), (percent, Purpose::Rounded(PERCENT_PLACES), Era::Both)];
-        for ((suffix, en, ja), (expr, purpose, era)) in COMPARISONS.into_iter().zip(formulas).take(if is_number { 3 } else { 1 }) {
-            let label = |language, suffix| format!("{}{suffix}", declared.label.get(language).unwrap_or(name));
+        let formulas = [
+            (earlier, purpose, Era::Earlier),
+            (change, purpose, Era::Both),
+            (percent, Purpose::Rounded(PERCENT_PLACES), Era::Both),
+        ];
+        for ((suffix, en, ja), (expr, purpose, era)) in
+            COMPARISONS.into_iter().zip(formulas).take(if is_number { 3 } else { 1 })
+        {
+            let label = |language, suffix| {
+                format!("{}{suffix}", declared.label.get(language).unwrap_or(name))
+            };
             let label = Label::new(label(Language::En, en), label(Language::Ja, ja));
             family.push(self.metric(field(suffix, label), expr, purpose, unit, era)?);
         }
         Ok(family)
     }
 
-    fn metric(&mut self, field: Field, expr: Expr, purpose: Purpose, unit: Option<&Dimension>, era: Era) -> Result<Metric> {
-        let units = unit.map(|unit| self.aggregate(Call::count_distinct(unit.row_expr, era))).transpose()?;
-        let results = self.aggregates.iter().enumerate().map(|(position, aggregate)| (Aggregate::name(position), &aggregate.data_type));
+    fn metric(
+        &mut self,
+        field: Field,
+        expr: Expr,
+        purpose: Purpose,
+        unit: Option<&Dimension>,
+        era: Era,
+    ) -> Result<Metric> {
+        let units = unit
+            .map(|unit| self.aggregate(Call::count_distinct(unit.row_expr, era)))
+            .transpose()?;
+        let results = self
+            .aggregates
+            .iter()
+            .enumerate()
+            .map(|(position, aggregate)| (Aggregate::name(position), &aggregate.data_type));
         let scope = Scope::new(results)?;
-        let (mut expr, data_type) = Lowering { scope: &scope, subject: format!("`{}`", field.name).into() }.lower(expr, purpose)?;
+        let (mut expr, data_type) =
+            Lowering { scope: &scope, subject: format!("`{}`", field.name).into() }
+                .lower(expr, purpose)?;
         if let Some((unit, units)) = unit.zip(units) {
-            expr = OneUnit { metric: field.name.clone(), dimension: unit.field.name.clone() }.call(vec![expr, units]);
+            expr = OneUnit { metric: field.name.clone(), dimension: unit.field.name.clone() }
+                .call(vec![expr, units]);
         }
-        Ok(Metric { field: Field { data_type, ..field }, expression: scope.compile(expr)?, comparisons: Vec::new() })
+        Ok(Metric {
+            field: Field { data_type, ..field },
+            expression: scope.compile(expr)?,
+            comparisons: Vec::new(),
+        })
     }
 }
 

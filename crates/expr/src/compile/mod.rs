@@ -23,12 +23,24 @@ impl Dataset {
 fn compile(project: &Project, name: &str, comparing: bool) -> Result<Dataset, Invalid> {
     let definition = &project.datasets[name];
     let inputs = Inputs::new(project, definition)?;
-    let scope = Scope::new(inputs.all.iter().map(|input| (input.name.clone(), &input.data_type))).map_err(at(String::new()))?;
+    let scope = Scope::new(inputs.all.iter().map(|input| (input.name.clone(), &input.data_type)))
+        .map_err(at(String::new()))?;
     let mut compiler = Compiler { inputs, scope, row_exprs: Vec::new(), aggregates: Vec::new() };
     let dimensions = compiler.dimensions(definition)?;
     let metrics = compiler.metrics(definition, &dimensions, comparing)?;
-    let Compiler { inputs: Inputs { facts, all: inputs, joins }, row_exprs, aggregates, .. } = compiler;
-    Ok(Dataset { name: name.to_owned(), internal: definition.internal, facts, inputs, joins, row_exprs, aggregates, dimensions, metrics })
+    let Compiler { inputs: Inputs { facts, all: inputs, joins }, row_exprs, aggregates, .. } =
+        compiler;
+    Ok(Dataset {
+        name: name.to_owned(),
+        internal: definition.internal,
+        facts,
+        inputs,
+        joins,
+        row_exprs,
+        aggregates,
+        dimensions,
+        metrics,
+    })
 }
 
 fn at(place: String) -> impl FnOnce(DataFusionError) -> Invalid {
@@ -50,7 +62,9 @@ impl Compiler {
     /// The position of a lowered expression among the row expressions, which it joins if it is new.
     fn row_expr(&mut self, expr: Expr) -> Result<usize> {
         let expression = self.scope.compile(expr)?;
-        if let Some(known) = self.row_exprs.iter().position(|known| known.expression.logical == expression.logical) {
+        if let Some(known) =
+            self.row_exprs.iter().position(|known| known.expression.logical == expression.logical)
+        {
             return Ok(known);
         }
         let mut roots = self.inputs.roots(expression.inputs.iter().copied());
@@ -59,7 +73,12 @@ impl Compiler {
         roots.retain(|&root| Some(root) != account);
 
         let is_root = expression.as_input().is_some_and(|input| roots == [input]);
-        let repeats = |&root: &usize| matches!(self.inputs.all[root].data_type, DataType::Int64 | DataType::Utf8View | DataType::Date32 | DataType::Boolean);
+        let repeats = |&root: &usize| {
+            matches!(
+                self.inputs.all[root].data_type,
+                DataType::Int64 | DataType::Utf8View | DataType::Date32 | DataType::Boolean
+            )
+        };
         let mut memoised_by = Vec::new();
         if !is_root && roots.iter().all(repeats) {
             for &root in &roots {

@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullBufferBuilder, PrimitiveArray};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Float64Type, Int64Type, i256};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Decimal128Type, Float64Type, Int64Type, i256,
+};
 use datafusion::common::Result;
 use number::{Fraction, Number, Overflow};
 
@@ -75,22 +77,32 @@ impl Formula {
             Self::Argument(position) => arguments[*position].value(row),
             Self::Constant(digits, places) => N::of_decimal(*digits, *places).map(Some),
             Self::Null => Ok(None),
-            Self::Unary(operation, value) => value.operand::<N>(arguments, row)?.map(|value| value.unary(*operation)).transpose(),
-            Self::If(condition, then, otherwise) => {
-                if arguments[*condition].is_true(row) { then } else { otherwise }.value(arguments, row)
+            Self::Unary(operation, value) => {
+                value.operand::<N>(arguments, row)?.map(|value| value.unary(*operation)).transpose()
             }
-            Self::Binary(operation, a, b) => match (operation, a.operand::<N>(arguments, row)?, b.operand::<N>(arguments, row)?) {
-                (_, Some(a), Some(b)) => a.binary(*operation, b),
-                (Binary::Coalesce | Binary::Greatest | Binary::Least, a, b) => Ok(a.or(b)),
-                (Binary::NullIf, a, _) => Ok(a),
-                _ => Ok(None),
-            },
+            Self::If(condition, then, otherwise) => {
+                if arguments[*condition].is_true(row) { then } else { otherwise }
+                    .value(arguments, row)
+            }
+            Self::Binary(operation, a, b) => {
+                match (operation, a.operand::<N>(arguments, row)?, b.operand::<N>(arguments, row)?)
+                {
+                    (_, Some(a), Some(b)) => a.binary(*operation, b),
+                    (Binary::Coalesce | Binary::Greatest | Binary::Least, a, b) => Ok(a.or(b)),
+                    (Binary::NullIf, a, _) => Ok(a),
+                    _ => Ok(None),
+                }
+            }
         }
     }
 
     /// [`Formula::value`], without a call for the leaves.
     #[inline(always)]
-    fn operand<N: Number>(&self, arguments: &[Argument], row: usize) -> Result<Option<N>, Overflow> {
+    fn operand<N: Number>(
+        &self,
+        arguments: &[Argument],
+        row: usize,
+    ) -> Result<Option<N>, Overflow> {
         match self {
             Self::Argument(position) => arguments[*position].value(row),
             Self::Constant(digits, places) => N::of_decimal(*digits, *places).map(Some),
@@ -115,7 +127,9 @@ impl<'a> Argument<'a> {
     fn of(array: &'a ArrayRef) -> Self {
         let values = match array.data_type() {
             DataType::Int64 => Values::Int(array.as_primitive::<Int64Type>().values()),
-            DataType::Decimal128(_, places) => Values::Decimal(array.as_primitive::<Decimal128Type>().values(), *places as u8),
+            DataType::Decimal128(_, places) => {
+                Values::Decimal(array.as_primitive::<Decimal128Type>().values(), *places as u8)
+            }
             DataType::Float64 => Values::Float(array.as_primitive::<Float64Type>().values()),
             _ => Values::Bool(array.as_boolean()),
         };
@@ -157,22 +171,35 @@ impl Exact {
 
     pub fn evaluate(&self, arrays: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
         let arguments: Vec<Argument> = arrays.iter().map(Argument::of).collect();
-        let array = if arguments.iter().any(|argument| matches!(argument.values, Values::Float(_))) {
+        let array = if arguments.iter().any(|argument| matches!(argument.values, Values::Float(_)))
+        {
             self.column::<f64, f64>(&arguments, rows)
         } else {
             self.column::<Fraction<i64>, Fraction<i256>>(&arguments, rows)
         };
-        Ok(array.map_err(|Overflow| Refusal(format!("a value of {} is too large to hold exactly", self.subject)))?)
+        Ok(array.map_err(|Overflow| {
+            Refusal(format!("a value of {} is too large to hold exactly", self.subject))
+        })?)
     }
 
-    fn column<Quick: Number, Roomy: Number>(&self, arguments: &[Argument], rows: usize) -> Result<ArrayRef, Overflow> {
+    fn column<Quick: Number, Roomy: Number>(
+        &self,
+        arguments: &[Argument],
+        rows: usize,
+    ) -> Result<ArrayRef, Overflow> {
         let formula = &*self.formula;
         let units = |row: usize, places: u8| {
-            let quick = formula.operand::<Quick>(arguments, row).and_then(|value| value.map(|value| value.units(places)).transpose());
-            quick.or_else(|_| formula.value::<Roomy>(arguments, row)?.map(|value| value.units(places)).transpose())
+            let quick = formula
+                .operand::<Quick>(arguments, row)
+                .and_then(|value| value.map(|value| value.units(places)).transpose());
+            quick.or_else(|_| {
+                formula.value::<Roomy>(arguments, row)?.map(|value| value.units(places)).transpose()
+            })
         };
         match self.output {
-            DataType::Int64 => self.collect::<Int64Type>(rows, |row| units(row, 0)?.map(|units| units.try_into().or(Err(Overflow))).transpose()),
+            DataType::Int64 => self.collect::<Int64Type>(rows, |row| {
+                units(row, 0)?.map(|units| units.try_into().or(Err(Overflow))).transpose()
+            }),
             DataType::Decimal128(digits, places) => {
                 let bound = 10u128.pow(digits.into());
                 self.collect::<Decimal128Type>(rows, |row| match units(row, places as u8)? {
@@ -180,22 +207,33 @@ impl Exact {
                     units => Ok(units),
                 })
             }
-            _ => self.collect::<Float64Type>(rows, |row| match formula.value::<Quick>(arguments, row) {
-                Ok(value) => Ok(value.map(Number::to_float)),
-                Err(Overflow) => Ok(formula.value::<Roomy>(arguments, row)?.map(Number::to_float)),
+            _ => self.collect::<Float64Type>(rows, |row| {
+                match formula.value::<Quick>(arguments, row) {
+                    Ok(value) => Ok(value.map(Number::to_float)),
+                    Err(Overflow) => {
+                        Ok(formula.value::<Roomy>(arguments, row)?.map(Number::to_float))
+                    }
+                }
             }),
         }
     }
 
     #[inline]
-    fn collect<T: ArrowPrimitiveType>(&self, rows: usize, value: impl Fn(usize) -> Result<Option<T::Native>, Overflow>) -> Result<ArrayRef, Overflow> {
+    fn collect<T: ArrowPrimitiveType>(
+        &self,
+        rows: usize,
+        value: impl Fn(usize) -> Result<Option<T::Native>, Overflow>,
+    ) -> Result<ArrayRef, Overflow> {
         let (mut values, mut nulls) = (Vec::with_capacity(rows), NullBufferBuilder::new(rows));
         for row in 0..rows {
             let value = value(row)?;
             nulls.append(value.is_some());
             values.push(value.unwrap_or_default());
         }
-        Ok(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls.finish()).with_data_type(self.output.clone())))
+        Ok(Arc::new(
+            PrimitiveArray::<T>::new(values.into(), nulls.finish())
+                .with_data_type(self.output.clone()),
+        ))
     }
 }
 
@@ -209,17 +247,32 @@ mod tests {
     #[test]
     fn a_quotient_rounds_half_away_from_zero_at_any_size() {
         let mut rng = StdRng::seed_from_u64(1);
-        let mut draw = || (0..5000).map(|_| rng.random::<i64>() >> rng.random_range(0..64)).collect::<Vec<_>>();
-        let (dividends, divisors) = ([draw(), vec![1, -1, 1]].concat(), [draw(), vec![200, 200, 0]].concat());
-        let formula = Formula::Binary(Binary::Divide, Formula::Argument(0).into(), Formula::Argument(1).into());
-        let exact = Exact { formula: formula.into(), output: DataType::Decimal128(38, 2), subject: "x".into() };
-        let arrays = [&dividends, &divisors].map(|values| Arc::new(Int64Array::from(values.clone())) as ArrayRef);
+        let mut draw = || {
+            (0..5000).map(|_| rng.random::<i64>() >> rng.random_range(0..64)).collect::<Vec<_>>()
+        };
+        let (dividends, divisors) =
+            ([draw(), vec![1, -1, 1]].concat(), [draw(), vec![200, 200, 0]].concat());
+        let formula = Formula::Binary(
+            Binary::Divide,
+            Formula::Argument(0).into(),
+            Formula::Argument(1).into(),
+        );
+        let exact = Exact {
+            formula: formula.into(),
+            output: DataType::Decimal128(38, 2),
+            subject: "x".into(),
+        };
+        let arrays = [&dividends, &divisors]
+            .map(|values| Arc::new(Int64Array::from(values.clone())) as ArrayRef);
 
         let hundredths = exact.evaluate(&arrays, dividends.len()).unwrap();
 
-        for ((a, b), got) in dividends.into_iter().zip(divisors).zip(hundredths.as_primitive::<Decimal128Type>()) {
+        for ((a, b), got) in
+            dividends.into_iter().zip(divisors).zip(hundredths.as_primitive::<Decimal128Type>())
+        {
             let (a, b) = (i128::from(a), i128::from(b));
-            let expected = (b != 0).then(|| (200 * a.abs() + b.abs()) / (2 * b.abs()) * a.signum() * b.signum());
+            let expected = (b != 0)
+                .then(|| (200 * a.abs() + b.abs()) / (2 * b.abs()) * a.signum() * b.signum());
             assert_eq!(got, expected, "{a} / {b}");
         }
     }

@@ -151,7 +151,9 @@ impl<I: Integer> Number for Fraction<I> {
             Binary::Coalesce => self,
             Binary::Multiply => Self(self.0.times(other.0)?, self.1.times(other.1)?),
             Binary::Divide if other.0 == I::ZERO => return Ok(None),
-            Binary::Divide if other.0 < I::ZERO => Self(self.0.times(other.1)?.negated()?, self.1.times(other.0)?.negated()?),
+            Binary::Divide if other.0 < I::ZERO => {
+                Self(self.0.times(other.1)?.negated()?, self.1.times(other.0)?.negated()?)
+            }
             Binary::Divide => Self(self.0.times(other.1)?, self.1.times(other.0)?),
             _ => {
                 let (a, b, denominator) = self.aligned(other)?;
@@ -212,7 +214,8 @@ impl Number for f64 {
 
     /// Rounds the float as it prints, so that 2.675 gives 2.68.
     fn units(self, places: u8) -> Result<i128, Overflow> {
-        let (digits, own) = shukei_formats::read::plain_decimal(ryu::Buffer::new().format(self)).ok_or(Overflow)?;
+        let (digits, own) =
+            shukei_formats::read::plain_decimal(ryu::Buffer::new().format(self)).ok_or(Overflow)?;
         let power = |exponent: i32| i256::ten_to(exponent.try_into().or(Err(Overflow))?);
         match own {
             ..0 => Fraction(i256::of(digits)?.times(power(-own)?)?, i256::ONE).units(places),

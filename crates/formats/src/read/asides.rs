@@ -15,9 +15,24 @@ use super::{Flow, Problem, number};
 
 /// What follows `Total:` in the exports of Google Ads.
 const CONSOLE_TOTALS: [&str; 18] = [
-    "account", "campaigns", "ad groups", "ads", "keywords", "search", "display", "video",
-    "shopping", "performance max", "demand gen", "filtered", "all ", "other ", "your ",
-    "アカウント", "キャンペーン", "フィルタ",
+    "account",
+    "campaigns",
+    "ad groups",
+    "ads",
+    "keywords",
+    "search",
+    "display",
+    "video",
+    "shopping",
+    "performance max",
+    "demand gen",
+    "filtered",
+    "all ",
+    "other ",
+    "your ",
+    "アカウント",
+    "キャンペーン",
+    "フィルタ",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,7 +53,10 @@ fn label(text: &str) -> Option<Label> {
     match rest.strip_prefix([':', '：', '-', '(', '（']).map(str::trim_start) {
         None => (rest.is_empty() || rest == "results").then_some(Label::Bare),
         Some("") => Some(Label::Bare),
-        Some(kind) if rest.starts_with([':', '：']) && CONSOLE_TOTALS.iter().any(|known| kind.starts_with(known)) => {
+        Some(kind)
+            if rest.starts_with([':', '：'])
+                && CONSOLE_TOTALS.iter().any(|known| kind.starts_with(known)) =>
+        {
             Some(Label::Console)
         }
         Some(_) => Some(Label::Qualified),
@@ -83,10 +101,17 @@ impl<'a> Asides<'a> {
 
     /// A quick look that spares most grids the test of each cell.
     pub fn may_hold_labels(grid: &Grid) -> bool {
-        ["otal", "OTAL", "計"].iter().any(|part| memmem::find(grid.text.as_bytes(), part.as_bytes()).is_some())
+        ["otal", "OTAL", "計"]
+            .iter()
+            .any(|part| memmem::find(grid.text.as_bytes(), part.as_bytes()).is_some())
     }
 
-    pub fn contains(&self, row: Row, is_first: bool, may_be_labelled: bool) -> Result<bool, Problem> {
+    pub fn contains(
+        &self,
+        row: Row,
+        is_first: bool,
+        may_be_labelled: bool,
+    ) -> Result<bool, Problem> {
         let labelled = may_be_labelled && self.label(row).is_some();
         if labelled && (self.setting == Some(true) || self.cannot_be_data(row)) {
             return Ok(true);
@@ -119,7 +144,9 @@ impl<'a> Asides<'a> {
             && row.cell(1).text.is_empty()
             && row.filled() == 1
             && row.cell(0).text.trim().contains(|c: char| c.is_alphabetic())
-            && (row.width() == 1 || self.cannot_be_data(row) || row.cell(0).text.trim().contains(' '))
+            && (row.width() == 1
+                || self.cannot_be_data(row)
+                || row.cell(0).text.trim().contains(' '))
     }
 
     /// Meta puts its total first, with no label and no name.
@@ -128,7 +155,8 @@ impl<'a> Asides<'a> {
     }
 
     fn missing_names(&self, row: Row) -> impl Iterator<Item = usize> {
-        let cells = (0..self.sheet.header.names.len()).filter(|at| !self.roles.figures.contains(at));
+        let cells =
+            (0..self.sheet.header.names.len()).filter(|at| !self.roles.figures.contains(at));
         cells.filter(move |&at| is_absent_value(row.cell(at).text))
     }
 
@@ -139,7 +167,8 @@ impl<'a> Asides<'a> {
         }
         let (mut missing, mut seen) = (self.missing_names(first).collect::<Vec<_>>(), 0);
         let _ = self.sheet.each_row(|row| {
-            if row.line() > first.line() && self.label(row).is_none() && !self.may_be_footnote(row) {
+            if row.line() > first.line() && self.label(row).is_none() && !self.may_be_footnote(row)
+            {
                 missing.retain(|&at| !is_absent_value(row.cell(at).text));
                 seen += 1;
             }
@@ -149,7 +178,9 @@ impl<'a> Asides<'a> {
     }
 
     fn figures(&self, row: Row) -> Vec<[f64; 2]> {
-        let read = |text, mark| number::spelled(text, mark).map_or(0.0, |n| n.digits as f64 / 10f64.powi(n.places));
+        let read = |text, mark| {
+            number::spelled(text, mark).map_or(0.0, |n| n.digits as f64 / 10f64.powi(n.places))
+        };
         let cells = self.roles.figures.iter().map(|&position| row.cell(position).text);
         cells.map(|text| [read(text, DecimalMark::Point), read(text, DecimalMark::Comma)]).collect()
     }
@@ -161,8 +192,11 @@ impl<'a> Asides<'a> {
         let (mut candidates, mut previous_line) = (Vec::<Candidate>::new(), self.sheet.header_line);
         let _ = self.sheet.each_row(|row| {
             let label = self.label(row);
-            let after_footnote = candidates.last().is_some_and(|last| last.footnote && last.line == previous_line);
-            let set_apart = row.line() > previous_line + 1 || after_footnote || row.cell(0).text.starts_with(['#', '©', '*', '※']);
+            let after_footnote =
+                candidates.last().is_some_and(|last| last.footnote && last.line == previous_line);
+            let set_apart = row.line() > previous_line + 1
+                || after_footnote
+                || row.cell(0).text.starts_with(['#', '©', '*', '※']);
             let footnote = label.is_none() && set_apart && self.may_be_footnote(row);
             let is_first = previous_line == self.sheet.header_line;
             previous_line = row.line();
@@ -177,7 +211,8 @@ impl<'a> Asides<'a> {
             Flow::Continue(())
         });
         // A first row that turns out to be data counts towards the totals below it.
-        if let Some(first) = candidates.first().filter(|first| first.label.is_none() && !first.footnote)
+        if let Some(first) =
+            candidates.first().filter(|first| first.label.is_none() && !first.footnote)
             && !self.is_summary(first, &data)
         {
             let first = candidates.remove(0);
@@ -194,31 +229,46 @@ impl<'a> Asides<'a> {
 
     /// Whether the row lacks a name or an id that every data row has.
     fn lacks_identity(&self, row: &Candidate, data: &DataRows) -> bool {
-        let mut cells = (0..row.empty.len()).filter(|position| !self.roles.figures.contains(position));
-        row.has_holes || (data.count > 0 && cells.any(|position| row.empty[position] && !data.ever_empty[position]))
+        let mut cells =
+            (0..row.empty.len()).filter(|position| !self.roles.figures.contains(position));
+        row.has_holes
+            || (data.count > 0
+                && cells.any(|position| row.empty[position] && !data.ever_empty[position]))
     }
 
     fn is_summary(&self, row: &Candidate, data: &DataRows) -> bool {
-        let from_meta = self.sheet.header.names.iter().any(|name| {
-            name.eq_ignore_ascii_case("Reporting starts") || name == "レポート開始日"
-        });
-        let needed = if from_meta || row.has_holes { 1 } else if data.count > 2 { 2 } else { usize::MAX };
+        let from_meta =
+            self.sheet.header.names.iter().any(|name| {
+                name.eq_ignore_ascii_case("Reporting starts") || name == "レポート開始日"
+            });
+        let needed = if from_meta || row.has_holes {
+            1
+        } else if data.count > 2 {
+            2
+        } else {
+            usize::MAX
+        };
         self.lacks_identity(row, data) && data.sums_matching(row) >= needed
     }
 
     fn is_aside(&self, row: &Candidate, data: &DataRows) -> Result<bool, u64> {
         let trailing = row.line > data.last_line;
         let at_edge = trailing || row.line < data.first_line;
-        let has_key = !self.roles.key.is_empty() && self.roles.key.iter().all(|&position| !row.empty[position]);
+        let has_key = !self.roles.key.is_empty()
+            && self.roles.key.iter().all(|&position| !row.empty[position]);
         let adds_up = data.sums_matching(row) > 0;
         Ok(match row.label {
             None => !row.footnote || trailing,
             Some(_) if row.has_holes => true,
             Some(Label::Console) if at_edge => true,
-            Some(_) if self.lacks_identity(row, data) => at_edge || row.label != Some(Label::Bare) || adds_up,
+            Some(_) if self.lacks_identity(row, data) => {
+                at_edge || row.label != Some(Label::Bare) || adds_up
+            }
             Some(_) if !at_edge || self.roles.has_time || data.count == 0 => false,
             Some(_) if adds_up => true,
-            Some(Label::Bare) if trailing && !has_key && !self.roles.figures.is_empty() => return Err(row.line),
+            Some(Label::Bare) if trailing && !has_key && !self.roles.figures.is_empty() => {
+                return Err(row.line);
+            }
             Some(_) => false,
         })
     }

@@ -51,7 +51,12 @@ impl<'a> Converter<'a> {
     }
 
     /// A column that is the same in every row.
-    pub fn constant(&mut self, index: usize, origin: &Origin, rows: usize) -> Result<ArrayRef, Problem> {
+    pub fn constant(
+        &mut self,
+        index: usize,
+        origin: &Origin,
+        rows: usize,
+    ) -> Result<ArrayRef, Problem> {
         let Origin::Given(text) = origin else {
             return Ok(new_null_array(self.schema.field(index).data_type(), rows));
         };
@@ -65,7 +70,11 @@ impl<'a> Converter<'a> {
         }
     }
 
-    pub fn column<'c>(&mut self, index: usize, cells: impl ExactSizeIterator<Item = Cell<'c>>) -> ArrayRef {
+    pub fn column<'c>(
+        &mut self,
+        index: usize,
+        cells: impl ExactSizeIterator<Item = Cell<'c>>,
+    ) -> ArrayRef {
         let table = self.options.table;
         let (name, column) = table.columns.get_index(index).expect("a column of the table");
         let (spelling, zone) = (&self.spelling, self.options.zone);
@@ -83,8 +92,10 @@ impl<'a> Converter<'a> {
                 let bound = 10u128.pow(u32::from(ColumnType::decimal_digits(places)));
                 cells.primitive::<Decimal128Type>(|cell| {
                     let Some(number) = any_number(cell, spelling, false)? else { return Ok(None) };
-                    let scaled = number.scaled(places).filter(|(units, _)| units.unsigned_abs() < bound);
-                    let (units, changed) = scaled.ok_or_else(|| wrong("which is too large for it"))?;
+                    let scaled =
+                        number.scaled(places).filter(|(units, _)| units.unsigned_abs() < bound);
+                    let (units, changed) =
+                        scaled.ok_or_else(|| wrong("which is too large for it"))?;
                     rounded += u64::from(changed);
                     Ok(Some(units))
                 })
@@ -93,7 +104,8 @@ impl<'a> Converter<'a> {
                 let mut previous = ("", None);
                 cells.primitive::<Date32Type>(|cell| {
                     if cell.text != previous.0 {
-                        let date = moment(cell.text, column, spelling)?.filter(|(time, _)| time.is_midnight());
+                        let date = moment(cell.text, column, spelling)?
+                            .filter(|(time, _)| time.is_midnight());
                         previous = (cell.text, date.map(|(_, date)| day_number(date)));
                     }
                     Ok(previous.1)
@@ -101,7 +113,9 @@ impl<'a> Converter<'a> {
             }
             ColumnType::Timestamp => cells.primitive::<TimestampMicrosecondType>(|cell| {
                 let moment = moment(cell.text, column, spelling)?;
-                Ok(moment.and_then(|(time, date)| time.instant(date, zone)).map(|at| at.as_microsecond()))
+                Ok(moment
+                    .and_then(|(time, date)| time.instant(date, zone))
+                    .map(|at| at.as_microsecond()))
             }),
         };
         self.summary.rounded += rounded;
@@ -115,7 +129,8 @@ impl<'a> Converter<'a> {
         mut lines: Vec<u64>,
         cells_of: impl Fn(usize) -> Vec<String>,
     ) -> Result<Rows, Problem> {
-        let mut batch = RecordBatch::try_new(self.schema.clone(), columns).map_err(Problem::file)?;
+        let mut batch =
+            RecordBatch::try_new(self.schema.clone(), columns).map_err(Problem::file)?;
         self.find_gaps(&batch);
         let faults = std::mem::take(&mut self.faults);
         if !faults.is_empty() {
@@ -126,7 +141,8 @@ impl<'a> Converter<'a> {
                     Unreadable::Wrong(why) => self.reject(lines[row], why, cells_of(row))?,
                 }
             }
-            lines = lines.iter().zip(&good).filter_map(|(line, good)| good.then_some(*line)).collect();
+            lines =
+                lines.iter().zip(&good).filter_map(|(line, good)| good.then_some(*line)).collect();
             batch = filter_record_batch(&batch, &good.into()).map_err(Problem::file)?;
         }
         self.summary.rows += lines.len() as u64;
@@ -138,12 +154,18 @@ impl<'a> Converter<'a> {
         self.faults.entry(row).or_insert(Unreadable::Wrong(why));
     }
 
-    pub fn reject(&mut self, line: u64, problem: String, cells: Vec<String>) -> Result<(), Problem> {
+    pub fn reject(
+        &mut self,
+        line: u64,
+        problem: String,
+        cells: Vec<String>,
+    ) -> Result<(), Problem> {
         match self.options.max_bad_rows {
             0 => Err(Problem::line(line, problem)),
-            most if self.summary.bad_rows.len() >= most => {
-                Err(Problem::line(line, format!("{problem} (one bad row more than the {most} allowed)")))
-            }
+            most if self.summary.bad_rows.len() >= most => Err(Problem::line(
+                line,
+                format!("{problem} (one bad row more than the {most} allowed)"),
+            )),
             _ => {
                 self.summary.bad_rows.push(BadRow { line, problem, cells });
                 Ok(())
@@ -260,7 +282,8 @@ pub(super) fn truth(text: &str) -> Option<bool> {
 
 #[inline]
 fn any_number(cell: Cell, spelling: &Spelling, whole: bool) -> Result<Option<Number>, Unreadable> {
-    number::simple(cell.text).map_or_else(|| spelling.number(cell, whole), |number| Ok(Some(number)))
+    number::simple(cell.text)
+        .map_or_else(|| spelling.number(cell, whole), |number| Ok(Some(number)))
 }
 
 #[inline]
@@ -268,17 +291,24 @@ fn integer(cell: Cell, spelling: &Spelling) -> Result<Option<i64>, Unreadable> {
     if let Some(Number { digits, places: 0 }) = number::simple(cell.text) {
         return Ok(Some(digits as i64));
     }
-    let too_long = || wrong("which is too long for it; declare the column as `text` if it is an id");
+    let too_long =
+        || wrong("which is too long for it; declare the column as `text` if it is an id");
     let Some(number) = any_number(cell, spelling, true)? else {
-        return if cell.text.bytes().all(|byte| byte.is_ascii_digit()) { Err(too_long()) } else { Ok(None) };
+        return if cell.text.bytes().all(|byte| byte.is_ascii_digit()) {
+            Err(too_long())
+        } else {
+            Ok(None)
+        };
     };
     match number.scaled(0) {
         Some((_, true)) => Ok(None),
         // Excel shortens 123456789012 to 1.23457E+11, and the lost digits cannot be guessed.
-        Some((value, _)) if number.places < 0 && value.abs() >= 100_000_000_000 => {
-            Err(wrong("which has lost its last digits, as happens when a spreadsheet saves a long id"))
+        Some((value, _)) if number.places < 0 && value.abs() >= 100_000_000_000 => Err(wrong(
+            "which has lost its last digits, as happens when a spreadsheet saves a long id",
+        )),
+        scaled => {
+            scaled.and_then(|(value, _)| value.try_into().ok()).map(Some).ok_or_else(too_long)
         }
-        scaled => scaled.and_then(|(value, _)| value.try_into().ok()).map(Some).ok_or_else(too_long),
     }
 }
 
@@ -290,7 +320,11 @@ fn float(cell: Cell, spelling: &Spelling) -> Result<Option<f64>, Unreadable> {
     Ok(value.filter(|value: &f64| value.is_finite()))
 }
 
-fn moment(text: &str, column: &Column, spelling: &Spelling) -> Result<Option<(WrittenTime, Date)>, Unreadable> {
+fn moment(
+    text: &str,
+    column: &Column,
+    spelling: &Spelling,
+) -> Result<Option<(WrittenTime, Date)>, Unreadable> {
     let format = column.format.as_deref();
     let written = time::parse(text);
     let is_iso = || text.as_bytes().get(4) == Some(&b'-') && written.is_some();

@@ -98,7 +98,8 @@ impl Splitter {
             match result {
                 ReadRecordResult::Record => self.end_record(line, input[used - 1] == b'\r'),
                 ReadRecordResult::OutputFull if self.written > ROW_BYTES => {
-                    let why = format!("the row is over {} MiB; is a quote left open?", ROW_BYTES >> 20);
+                    let why =
+                        format!("the row is over {} MiB; is a quote left open?", ROW_BYTES >> 20);
                     return Err(Problem::line(line, why));
                 }
                 ReadRecordResult::OutputFull => self.bytes.resize(self.bytes.len() * 2, 0),
@@ -115,7 +116,11 @@ impl Splitter {
         let first_cell = self.grid.bounds.len() - 1;
         let start = self.grid.bounds[first_cell];
         self.grid.bounds.extend(self.ends[..self.ended].iter().map(|&end| start + end as u32));
-        self.grid.rows.push(RowSpan { line, first_cell: first_cell as u32, cells: self.ended as u32 });
+        self.grid.rows.push(RowSpan {
+            line,
+            first_cell: first_cell as u32,
+            cells: self.ended as u32,
+        });
         self.line += u64::from(at_carriage_return);
         self.after_carriage_return = at_carriage_return;
         self.ended = 0;
@@ -137,7 +142,8 @@ impl Splitter {
         match text {
             Ok(text) => grid.text.push_str(text),
             Err(offset) => {
-                let starts_before = |row: &&RowSpan| grid.bounds[row.first_cell as usize] as usize <= offset;
+                let starts_before =
+                    |row: &&RowSpan| grid.bounds[row.first_cell as usize] as usize <= offset;
                 let row = grid.rows.iter().rfind(starts_before);
                 return Err(wrong_encoding(row.map_or(self.line, |row| row.line)));
             }

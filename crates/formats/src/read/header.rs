@@ -44,9 +44,11 @@ impl Header {
         // Only the column's own name, which cannot hold punctuation, is matched without it.
         let loose = || {
             let wanted = letters(name);
-            let mut like = self.folded.iter().enumerate().filter(|(_, cell)| {
-                cell.1 == wanted && !cell.0.contains(['%', '％'])
-            });
+            let mut like = self
+                .folded
+                .iter()
+                .enumerate()
+                .filter(|(_, cell)| cell.1 == wanted && !cell.0.contains(['%', '％']));
             like.next().filter(|_| like.next().is_none()).map(|(position, _)| position)
         };
         wanted().find_map(exact).or_else(|| column.from.is_empty().then(loose)?)

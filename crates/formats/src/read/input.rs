@@ -131,7 +131,8 @@ impl Input {
         } else if start.starts_with(b"PK\x03\x04") {
             return Ok(Kind::Workbook);
         } else if start.starts_with(b"\xd0\xcf\x11\xe0") {
-            let why = "this is an old (.xls) or password-protected workbook; save it as plain .xlsx";
+            let why =
+                "this is an old (.xls) or password-protected workbook; save it as plain .xlsx";
             return Err(Problem::file(why));
         }
         let mut text = head(self.text(&FileOptions::default(), false)?, 4096)?;

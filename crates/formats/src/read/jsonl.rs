@@ -34,10 +34,17 @@ pub(super) fn scan(
         }
         if let Err(error) = push_object(text, line, &mut keys, &mut grid) {
             let why = error.to_string().replace("at line 1 column", "at character");
-            grid.broken.push((line, format!("this is not one JSON object: {why}"), text.to_owned()));
+            grid.broken.push((
+                line,
+                format!("this is not one JSON object: {why}"),
+                text.to_owned(),
+            ));
         }
         if keys.len() > ROW_CELLS {
-            return Err(Problem::line(line, format!("the file has over {ROW_CELLS} different keys")));
+            return Err(Problem::line(
+                line,
+                format!("the file has over {ROW_CELLS} different keys"),
+            ));
         }
         if Grid::is_full(grid.rows.len() + grid.broken.len(), grid.text.len() + grid.bounds.len())
             && each(std::mem::take(&mut grid), &keys).is_break()

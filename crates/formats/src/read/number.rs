@@ -62,7 +62,10 @@ pub(super) fn simple(text: &str) -> Option<Number> {
     if places == 3 && matches!(point, Some(1..=3)) && bytes[0] != b'0' {
         return None;
     }
-    Some(Number { digits: i128::from(if negative { -digits } else { digits }), places: places as i32 })
+    Some(Number {
+        digits: i128::from(if negative { -digits } else { digits }),
+        places: places as i32,
+    })
 }
 
 /// Reads `text` as it would be meant where `mark` separates the fraction.
@@ -166,7 +169,8 @@ mod tests {
 
     #[test]
     fn dressed_numbers_keep_their_value() {
-        for text in ["-1234.5", "-$1,234.50", "$-1,234.50", "($1,234.50)", "−1 234.5", "-1.2345e3"] {
+        for text in ["-1234.5", "-$1,234.50", "$-1,234.50", "($1,234.50)", "−1 234.5", "-1.2345e3"]
+        {
             assert_eq!(cents(text, Point), Some(-123_450), "{text}");
         }
         for text in ["1.234,50 €", "1234,5", "1\u{a0}234,50", "1234,5%"] {
@@ -177,7 +181,8 @@ mod tests {
 
     #[test]
     fn what_is_not_a_number_is_not_read_as_one() {
-        for text in ["< 10%", "1,5", "12,34", "0,123", "1.2.3", "$", ".", "--5", "1e", "5 6", "e5"] {
+        for text in ["< 10%", "1,5", "12,34", "0,123", "1.2.3", "$", ".", "--5", "1e", "5 6", "e5"]
+        {
             assert_eq!(cents(text, Point), None, "{text}");
         }
     }

@@ -71,7 +71,9 @@ fn column(converter: &mut Converter, index: usize, stored: &ArrayRef) -> Result<
     let widens = match (stored.data_type(), &wanted) {
         (from, Int64) => from.is_integer() && *from != UInt64,
         (Timestamp(unit, Some(_)), Timestamp(..)) => *unit != TimeUnit::Second,
-        (Decimal128(digits, places), Decimal128(room, wanted)) => places == wanted && digits <= room,
+        (Decimal128(digits, places), Decimal128(room, wanted)) => {
+            places == wanted && digits <= room
+        }
         // Floats are parsed so that NaN is null, and text so that an empty string is.
         (from, to) => from == to && !to.is_floating() && *to != Utf8View,
     };
@@ -80,12 +82,14 @@ fn column(converter: &mut Converter, index: usize, stored: &ArrayRef) -> Result<
     }
     let typed = stored.data_type().is_numeric();
     let texts = cast(stored, &Utf8View).map_err(damaged)?;
-    let cells = texts.as_string_view().iter().map(|text| Cell { text: text.unwrap_or_default(), typed });
+    let cells =
+        texts.as_string_view().iter().map(|text| Cell { text: text.unwrap_or_default(), typed });
     Ok(converter.column(index, cells))
 }
 
 fn cells(batch: &RecordBatch, row: usize) -> Vec<String> {
     let options = FormatOptions::default();
-    let formatters = batch.columns().iter().flat_map(|column| ArrayFormatter::try_new(column, &options));
+    let formatters =
+        batch.columns().iter().flat_map(|column| ArrayFormatter::try_new(column, &options));
     formatters.map(|formatter| formatter.value(row).to_string()).collect()
 }

@@ -1,7 +1,5 @@
 //! What a file holds, judged from all of its rows, for writing a table that fits it.
 
-use std::collections::HashSet;
-
 use arrow::datatypes::DataType;
 use shukei_model::{ColumnType, Days, DecimalMark, FileOptions, limits};
 
@@ -23,7 +21,6 @@ pub struct FileProfile {
     /// The period that a title names.
     pub period: Option<Days>,
     pub decimal: Option<DecimalMark>,
-    pub sheet: Option<String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -38,8 +35,8 @@ pub struct ColumnProfile {
     pub has_gaps: bool,
     pub is_percent: bool,
     pub is_money: bool,
-    /// Its different values, until there are too many to be worth knowing.
-    pub values: Option<HashSet<String>>,
+    /// Its header cell is not empty.
+    pub is_named: bool,
     /// The same for columns whose values are the same row by row.
     pub checksum: u64,
 }
@@ -68,7 +65,7 @@ fn of_parquet(input: &Input) -> Result<FileProfile, Problem> {
             other if other.is_nested() => return None,
             _ => ColumnType::Text,
         };
-        Some(ColumnProfile { header, kind: Some(kind), ..Default::default() })
+        Some(ColumnProfile { header, kind: Some(kind), is_named: true, ..Default::default() })
     });
     let rows = file.metadata().file_metadata().num_rows() as u64;
     Ok(FileProfile { columns: columns.collect(), rows, ..Default::default() })
@@ -79,7 +76,9 @@ fn of_sheet(sheet: &Sheet, file: &FileOptions) -> Result<FileProfile, Problem> {
     // that may be one. What it finds then tells totals from data.
     let cautious = Asides::new(sheet, Roles::default(), Some(true));
     let (rough, _) = tally(sheet, &cautious, &Spelling::default(), 20_000)?;
-    let cells = |wanted: &dyn Fn(&Tally) -> bool| (0..rough.len()).filter(|&at| wanted(&rough[at])).collect::<Vec<_>>();
+    let cells = |wanted: &dyn Fn(&Tally) -> bool| {
+        (0..rough.len()).filter(|&at| wanted(&rough[at])).collect::<Vec<_>>()
+    };
     let numbers = cells(&|column| column.values > 0 && column.numerals == column.values);
     let dates = cells(&|column| column.values > 0 && column.times == column.values);
     let is_id = |at: &usize| sheet.header.names[*at].to_lowercase().ends_with("id");
@@ -89,29 +88,38 @@ fn of_sheet(sheet: &Sheet, file: &FileOptions) -> Result<FileProfile, Problem> {
         ..Roles::default()
     };
     let spelling = Spelling::new(sheet, numbers, dates, file.decimal);
-    let (tallies, rows) = tally(sheet, &Asides::new(sheet, roles, file.totals), &spelling, u64::MAX)?;
+    let (tallies, rows) =
+        tally(sheet, &Asides::new(sheet, roles, file.totals), &spelling, u64::MAX)?;
     let columns = tallies.into_iter().zip(&sheet.header.names);
     Ok(FileProfile {
-        columns: columns.map(|(tally, header)| tally.finish(header, rows, &spelling)).collect(),
+        columns: columns
+            .enumerate()
+            .map(|(position, (tally, header))| tally.finish(position, header, rows, &spelling))
+            .collect(),
         rows,
         period: match title::period(&sheet.titles) {
             TitlePeriod::Found(days) => Some(days),
             _ => None,
         },
         decimal: spelling.mark(),
-        sheet: match &sheet.source {
-            Source::Worksheet(name) => Some(name.clone()),
-            _ => None,
-        },
     })
 }
 
-fn tally(sheet: &Sheet, asides: &Asides, spelling: &Spelling, most: u64) -> Result<(Vec<Tally>, u64), Problem> {
+fn tally(
+    sheet: &Sheet,
+    asides: &Asides,
+    spelling: &Spelling,
+    most: u64,
+) -> Result<(Vec<Tally>, u64), Problem> {
     let mut tallies: Vec<Tally> = sheet.header.names.iter().map(|_| Tally::default()).collect();
     let (mut rows, mut is_first, mut failure) = (0, true, None);
     sheet.each_row(|row| {
         let first = std::mem::take(&mut is_first);
-        match if sheet.source == Source::JsonLines { Ok(false) } else { asides.contains(row, first, true) } {
+        match if sheet.source == Source::JsonLines {
+            Ok(false)
+        } else {
+            asides.contains(row, first, true)
+        } {
             Ok(true) => {}
             Ok(false) => {
                 rows += 1;
@@ -143,10 +151,7 @@ struct Tally {
     is_code: bool,
     ambiguity: Option<String>,
     profile: ColumnProfile,
-    distinct: HashSet<String>,
 }
-
-const MOST_DISTINCT: usize = 1000;
 
 impl Tally {
     fn add(&mut self, cell: Cell, spelling: &Spelling) {
@@ -156,18 +161,19 @@ impl Tally {
         }
         let before = self.values;
         self.values += 1;
-        let mix = |sum: u64, byte| sum.wrapping_mul(1_099_511_628_211).wrapping_add(u64::from(byte));
+        let mix =
+            |sum: u64, byte| sum.wrapping_mul(1_099_511_628_211).wrapping_add(u64::from(byte));
         self.profile.checksum = text.bytes().fold(self.profile.checksum, mix);
-        if self.distinct.len() <= MOST_DISTINCT && !self.distinct.contains(text) {
-            self.distinct.insert(text.to_owned());
-        }
+
         if self.numerals == before {
             self.add_number(cell, spelling);
         }
         if self.truths == before && text.len() > 1 && truth(text).is_some() {
             self.truths += 1;
         }
-        if self.times == before && let Some(written) = time::parse(text) {
+        if self.times == before
+            && let Some(written) = time::parse(text)
+        {
             self.times += 1;
             self.has_time_of_day |= !written.is_midnight();
             self.has_ordered_dates |= matches!(written.date, WrittenDate::Ordered(_));
@@ -178,19 +184,23 @@ impl Tally {
     fn add_number(&mut self, cell: Cell, spelling: &Spelling) {
         let text = cell.text.trim();
         let simple = number::simple(text);
-        let either = || number::spelled(text, DecimalMark::Point).or(number::spelled(text, DecimalMark::Comma));
+        let either = || {
+            number::spelled(text, DecimalMark::Point).or(number::spelled(text, DecimalMark::Comma))
+        };
         let all_digits = text.bytes().all(|byte| byte.is_ascii_digit());
-        self.is_code |= all_digits && ((text.len() > 1 && text.starts_with('0')) || text.parse::<i64>().is_err());
+        self.is_code |= all_digits
+            && ((text.len() > 1 && text.starts_with('0')) || text.parse::<i64>().is_err());
         let Some(rough) = simple.or_else(either) else { return };
         self.numerals += 1;
-        let number = match simple.map_or_else(|| spelling.number(cell, false), |number| Ok(Some(number))) {
-            Ok(None) => return,
-            Ok(Some(number)) => number,
-            Err(why) => {
-                self.note(text, Some(why));
-                rough
-            }
-        };
+        let number =
+            match simple.map_or_else(|| spelling.number(cell, false), |number| Ok(Some(number))) {
+                Ok(None) => return,
+                Ok(Some(number)) => number,
+                Err(why) => {
+                    self.note(text, Some(why));
+                    rough
+                }
+            };
         self.numbers += 1;
         self.places = self.places.max(number.places);
         let digits = number.digits.unsigned_abs().checked_ilog10().map_or(1, |log| log as i32 + 1);
@@ -208,7 +218,13 @@ impl Tally {
         }
     }
 
-    fn finish(self, header: &str, rows: u64, spelling: &Spelling) -> ColumnProfile {
+    fn finish(
+        self,
+        position: usize,
+        header: &str,
+        rows: u64,
+        spelling: &Spelling,
+    ) -> ColumnProfile {
         let all = |count| count == self.values;
         let lower = header.to_lowercase();
         // 20250708 is a date only under a header that says so.
@@ -228,10 +244,12 @@ impl Tally {
         ColumnProfile {
             header: header.to_owned(),
             kind,
-            format: order.and_then(|orders| <[Order; 1]>::try_from(orders).ok()).map(|[order]| order.format().to_owned()),
+            format: order
+                .and_then(|orders| <[Order; 1]>::try_from(orders).ok())
+                .map(|[order]| order.format().to_owned()),
             ambiguity: self.ambiguity.filter(|_| !is_text),
             has_gaps: self.values < rows,
-            values: Some(self.distinct).filter(|values| values.len() <= MOST_DISTINCT),
+            is_named: header != Header::unnamed(position),
             ..self.profile
         }
     }

@@ -60,11 +60,14 @@ impl<'a> Sheet<'a> {
         // Stable, so that the first delimiter or worksheet wins a tie.
         candidates.sort_by_key(|(fit, _)| std::cmp::Reverse(*fit));
         if let [(best, first), (next, second), ..] = candidates.as_slice()
-            && let (Source::Worksheet(one), Source::Worksheet(other)) = (&first.source, &second.source)
+            && let (Source::Worksheet(one), Source::Worksheet(other)) =
+                (&first.source, &second.source)
             && best.0 == next.0
             && best.0 > 0
         {
-            let why = format!("the sheets `{one}` and `{other}` both fit; choose with `file: {{sheet: NAME}}`");
+            let why = format!(
+                "the sheets `{one}` and `{other}` both fit; choose with `file: {{sheet: NAME}}`"
+            );
             return Err(Problem::file(why));
         }
         match (candidates.into_iter().next(), failure) {
@@ -93,7 +96,9 @@ impl<'a> Sheet<'a> {
 
     /// Calls `each` with the rows that are neither blank nor a repeat of the header.
     pub fn each_row(&self, mut each: impl FnMut(Row) -> Flow) -> Result<(), Problem> {
-        self.scan(false, &mut |grid| grid.iter().filter(|&row| self.holds_values(row)).try_for_each(&mut each))
+        self.scan(false, &mut |grid| {
+            grid.iter().filter(|&row| self.holds_values(row)).try_for_each(&mut each)
+        })
     }
 
     #[inline]
@@ -111,14 +116,19 @@ impl<'a> Sheet<'a> {
     fn with_keys(mut self, table: Option<ReadOptions>) -> Result<Self, Problem> {
         jsonl::scan(self.input.text(self.file, false)?, &mut |_, keys| {
             self.header = Header::new(keys.iter().map(String::as_str));
-            let absent = |options| Layout::by_name(&self.header, options).0.contains(&super::header::Origin::Absent);
+            let absent = |options| {
+                Layout::by_name(&self.header, options).0.contains(&super::header::Origin::Absent)
+            };
             if table.is_none_or(absent) { Flow::Continue(()) } else { Flow::Break(()) }
         })?;
         Ok(self)
     }
 
     /// The sheet with its header, and how well that fits: the columns named, then the width.
-    fn with_header(mut self, table: Option<ReadOptions>) -> Result<Option<((usize, usize), Self)>, Problem> {
+    fn with_header(
+        mut self,
+        table: Option<ReadOptions>,
+    ) -> Result<Option<((usize, usize), Self)>, Problem> {
         let mut top = Grid::default();
         let scanned = self.scan(false, &mut |grid| {
             top = grid;
@@ -147,10 +157,12 @@ impl<'a> Sheet<'a> {
         let header = rows[index];
         let width = header.width();
         let regular = rows[index..].iter().filter(|row| row.width() == width).count();
-        let mostly_regular = matches!(self.source, Source::Worksheet(_)) || regular * 2 >= rows.len() - index;
+        let mostly_regular =
+            matches!(self.source, Source::Worksheet(_)) || regular * 2 >= rows.len() - index;
         self.header = Header::new(header.texts());
         self.header_line = header.line();
-        self.padded = width > 1 && header.texts().skip(1).all(|text| text.starts_with(' ') || text.ends_with(' '));
+        self.padded = width > 1
+            && header.texts().skip(1).all(|text| text.starts_with(' ') || text.ends_with(' '));
         self.titles = rows[..index].iter().map(|&row| joined(row)).collect();
         let shape = if mostly_regular { header.filled() } else { 0 };
         Ok(Some(((if table.is_some() { named } else { shape }, shape), self)))
@@ -160,7 +172,11 @@ impl<'a> Sheet<'a> {
 fn sources(input: &Input, kind: Kind, file: &FileOptions) -> Result<Vec<Source>, Problem> {
     if kind != Kind::Workbook {
         let chosen = file.delimiter.map(|delimiter| vec![delimiter as u8]);
-        return Ok(chosen.unwrap_or(b",\t;|".to_vec()).into_iter().map(Source::Delimited).collect());
+        return Ok(chosen
+            .unwrap_or(b",\t;|".to_vec())
+            .into_iter()
+            .map(Source::Delimited)
+            .collect());
     }
     let mut sheets = workbook::visible_sheets(input)?;
     if let Some(name) = &file.sheet {
@@ -177,9 +193,12 @@ fn likely_header(rows: &[Row]) -> usize {
     let fullest = rows.iter().map(|row| row.filled()).max().unwrap_or(0);
     let is_value = |text: &str| {
         !is_absent_value(text)
-            && (number::spelled(text, shukei_model::DecimalMark::Point).is_some() || time::parse(text).is_some())
+            && (number::spelled(text, shukei_model::DecimalMark::Point).is_some()
+                || time::parse(text).is_some())
     };
-    let is_full = |row: &Row| row.filled() * 2 > fullest && !row.cell(0).text.trim_end().ends_with([':', '：']);
+    let is_full = |row: &Row| {
+        row.filled() * 2 > fullest && !row.cell(0).text.trim_end().ends_with([':', '：'])
+    };
     let is_words = |row: &Row| {
         !row.texts().any(is_value) && title::period(&[joined(*row)]) == TitlePeriod::Missing
     };
@@ -188,7 +207,10 @@ fn likely_header(rows: &[Row]) -> usize {
     let first_values = rows.iter().position(|row| row.filled() == fullest && !is_words(row));
     let above = &rows[..first_values.unwrap_or(rows.len())];
     (above.iter().position(|row| is_full(row) && is_words(row) && is_as_wide(row)))
-        .or(rows.iter().position(|row| is_full(row) && is_words(row)).filter(|&at| at < above.len() + 3 && at > 0))
+        .or(rows
+            .iter()
+            .position(|row| is_full(row) && is_words(row))
+            .filter(|&at| at < above.len() + 3 && at > 0))
         .unwrap_or(first_full)
 }
 

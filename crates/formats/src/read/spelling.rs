@@ -82,7 +82,11 @@ impl<'a> Spelling<'a> {
     }
 
     /// `None` if the date does not exist in the order that the file uses.
-    pub fn date(&self, written: WrittenDate, format: Option<Order>) -> Result<Option<Date>, Unreadable> {
+    pub fn date(
+        &self,
+        written: WrittenDate,
+        format: Option<Order>,
+    ) -> Result<Option<Date>, Unreadable> {
         let orders = match (written, &format) {
             (WrittenDate::Certain(date), _) => return Ok(Some(date)),
             (_, Some(order)) => std::slice::from_ref(order),
@@ -93,7 +97,8 @@ impl<'a> Spelling<'a> {
         if readings.all(|other| other == first) {
             return Ok(first);
         }
-        let formats: Vec<_> = orders.iter().map(|order| format!("`format: \"{}\"`", order.format())).collect();
+        let formats: Vec<_> =
+            orders.iter().map(|order| format!("`format: \"{}\"`", order.format())).collect();
         Err(Unreadable::Ambiguous(format!(
             "and no date in the file shows which number is the day; add {} to the column",
             formats.join(" or ")
@@ -106,7 +111,9 @@ impl<'a> Spelling<'a> {
             let mut possible: Vec<(Order, i16, i16)> =
                 Order::ALL.into_iter().map(|order| (order, i16::MAX, i16::MIN)).collect();
             self.survey(&self.date_cells, |text| {
-                if let Some(date @ WrittenDate::Ordered(_)) = time::parse(text).map(|time| time.date) {
+                if let Some(date @ WrittenDate::Ordered(_)) =
+                    time::parse(text).map(|time| time.date)
+                {
                     possible.retain(|(order, ..)| date.in_order(*order).is_some());
                     for (order, earliest, latest) in &mut possible {
                         let year = date.in_order(*order).map_or(*earliest, Date::year);
@@ -116,9 +123,11 @@ impl<'a> Spelling<'a> {
                 if possible.len() > 1 { Flow::Continue(()) } else { Flow::Break(()) }
             });
             // In 30/09/25 either end could be the year, but it is not the end that changes daily.
-            let years = |&(_, earliest, latest): &(Order, i16, i16)| latest.saturating_sub(earliest);
+            let years =
+                |&(_, earliest, latest): &(Order, i16, i16)| latest.saturating_sub(earliest);
             let fewest = possible.iter().map(years).min().unwrap_or(0);
-            let plausible = possible.iter().filter(|order| years(order) <= fewest.saturating_add(1));
+            let plausible =
+                possible.iter().filter(|order| years(order) <= fewest.saturating_add(1));
             plausible.map(|(order, ..)| *order).collect()
         })
     }

@@ -31,22 +31,28 @@ pub(super) fn read(
     layout.check(&sheet.header, options)?;
 
     let cells_of = |wanted: &dyn Fn(&String, ColumnType) -> bool| -> Vec<usize> {
-        let columns = layout.cells().filter_map(|(index, at)| Some((table.columns.get_index(index)?, at)));
+        let columns =
+            layout.cells().filter_map(|(index, at)| Some((table.columns.get_index(index)?, at)));
         columns.filter(|((name, column), _)| wanted(name, column.kind)).map(|(_, at)| at).collect()
     };
-    let is_number = |kind| matches!(kind, ColumnType::Int | ColumnType::Decimal(_) | ColumnType::Float);
+    let is_number =
+        |kind| matches!(kind, ColumnType::Int | ColumnType::Decimal(_) | ColumnType::Float);
     let numbers = cells_of(&|_, kind| is_number(kind));
     let dates = cells_of(&|_, kind| matches!(kind, ColumnType::Date | ColumnType::Timestamp));
     let roles = Roles {
         required: cells_of(&|name, _| table.requires(name)),
         typed: cells_of(&|_, kind| kind != ColumnType::Text),
         figures: cells_of(&|name, kind| {
-            is_number(kind) && !table.requires(name) && !table.key.contains(name) && !name.ends_with("id")
+            is_number(kind)
+                && !table.requires(name)
+                && !table.key.contains(name)
+                && !name.ends_with("id")
         }),
         key: cells_of(&|name, kind| kind != ColumnType::Text && table.key.contains(name)),
         has_time: !cells_of(&|name, _| table.time.as_ref() == Some(name)).is_empty(),
     };
-    let mut converter = Converter::new(options, Spelling::new(&sheet, numbers, dates, table.file.decimal));
+    let mut converter =
+        Converter::new(options, Spelling::new(&sheet, numbers, dates, table.file.decimal));
     converter.literal_text = is_json;
     converter.trim_text = sheet.padded;
     converter.summary.left_out = layout.left_out(&sheet.header);
@@ -71,9 +77,16 @@ pub(super) fn read(
     Ok(reader.converter.summary)
 }
 
-fn take_period_from_title(sheet: &Sheet, table: &Table, layout: &mut Layout) -> Result<Option<Days>, Problem> {
-    let Some(period) = table.period.as_ref().filter(|period| period.from_title) else { return Ok(None) };
-    let [start, end] = [&period.start, &period.end].map(|name| table.columns.get_index_of(name).unwrap_or_default());
+fn take_period_from_title(
+    sheet: &Sheet,
+    table: &Table,
+    layout: &mut Layout,
+) -> Result<Option<Days>, Problem> {
+    let Some(period) = table.period.as_ref().filter(|period| period.from_title) else {
+        return Ok(None);
+    };
+    let [start, end] = [&period.start, &period.end]
+        .map(|name| table.columns.get_index_of(name).unwrap_or_default());
     if layout.0[start] != Origin::Absent && layout.0[end] != Origin::Absent {
         return Ok(None);
     }
@@ -83,7 +96,9 @@ fn take_period_from_title(sheet: &Sheet, table: &Table, layout: &mut Layout) -> 
             layout.0[end] = Origin::Given(days.to.to_string());
             return Ok(Some(days));
         }
-        TitlePeriod::Ambiguous(text) => format!("the period `{text}` in the title could be read two ways"),
+        TitlePeriod::Ambiguous(text) => {
+            format!("the period `{text}` in the title could be read two ways")
+        }
         TitlePeriod::Missing => "no line above the header names a period".to_owned(),
     };
     let advice = "give it as `--set period_start=2025-07-08 --set period_end=2025-07-31`";
@@ -108,7 +123,9 @@ impl Reader<'_> {
         let mut columns = Vec::with_capacity(self.layout.0.len());
         for (index, origin) in self.layout.0.iter().enumerate() {
             columns.push(match origin {
-                Origin::Cell(at) => self.converter.column(index, rows.iter().map(|row| row.cell(*at))),
+                Origin::Cell(at) => {
+                    self.converter.column(index, rows.iter().map(|row| row.cell(*at)))
+                }
                 _ => self.converter.constant(index, origin, rows.len())?,
             });
         }
@@ -136,10 +153,20 @@ impl Reader<'_> {
         }
         let names = &self.sheet.header.names;
         let unnamed = |(at, name): (usize, &String)| *name == super::header::Header::unnamed(at);
-        let named = names.iter().enumerate().rposition(|cell| !unnamed(cell)).map_or(names.len(), |last| last + 1);
+        let named = names
+            .iter()
+            .enumerate()
+            .rposition(|cell| !unnamed(cell))
+            .map_or(names.len(), |last| last + 1);
         for (index, row) in rows.iter().enumerate().filter(|(_, row)| row.width() != names.len()) {
-            if row.width() < named || row.texts().skip(names.len()).any(|text| !text.trim().is_empty()) {
-                let why = format!("the row has {} cells, but the header has {}", row.width(), names.len());
+            if row.width() < named
+                || row.texts().skip(names.len()).any(|text| !text.trim().is_empty())
+            {
+                let why = format!(
+                    "the row has {} cells, but the header has {}",
+                    row.width(),
+                    names.len()
+                );
                 self.converter.fault(index, why);
             }
         }

@@ -18,11 +18,13 @@ impl Order {
 
     /// The order in a format such as `%d/%m/%Y`.
     pub fn of_format(format: &str) -> Option<Self> {
-        format.split('%').skip(1).find_map(|code| match code.trim_start_matches('-').chars().next()? {
-            'd' | 'e' => Some(Self::DayFirst),
-            'm' | 'D' => Some(Self::MonthFirst),
-            'y' | 'Y' | 'F' => Some(Self::YearFirst),
-            _ => None,
+        format.split('%').skip(1).find_map(|code| {
+            match code.trim_start_matches('-').chars().next()? {
+                'd' | 'e' => Some(Self::DayFirst),
+                'm' | 'D' => Some(Self::MonthFirst),
+                'y' | 'Y' | 'F' => Some(Self::YearFirst),
+                _ => None,
+            }
         })
     }
 
@@ -93,8 +95,18 @@ pub(super) fn leading_date(text: &str) -> Option<(WrittenDate, &str)> {
 }
 
 const MONTHS: [&str; 12] = [
-    "january", "february", "march", "april", "may", "june", "july", "august", "september",
-    "october", "november", "december",
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
 ];
 const WEEKDAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
@@ -126,7 +138,9 @@ impl Scanner<'_> {
         let length = self.0.bytes().take_while(u8::is_ascii_alphabetic).count();
         let found = words.iter().position(|word| {
             length >= word.len().min(3)
-                && word.get(..length).is_some_and(|start| start.eq_ignore_ascii_case(&self.0[..length]))
+                && word
+                    .get(..length)
+                    .is_some_and(|start| start.eq_ignore_ascii_case(&self.0[..length]))
         })?;
         self.0 = self.0[length..].trim_start();
         Some(found)
@@ -184,7 +198,9 @@ impl Scanner<'_> {
     /// As in `2025/07/08(火)`.
     fn japanese_weekday(&mut self) {
         let mut ahead = Scanner(self.0.trim_start());
-        let weekday = ahead.mark(&['(', '（']).and_then(|_| ahead.mark(&['月', '火', '水', '木', '金', '土', '日']));
+        let weekday = ahead
+            .mark(&['(', '（'])
+            .and_then(|_| ahead.mark(&['月', '火', '水', '木', '金', '土', '日']));
         if weekday.and_then(|_| ahead.mark(&[')', '）'])).is_some() {
             self.0 = ahead.0;
         }
@@ -213,7 +229,8 @@ impl Scanner<'_> {
 
     fn offset(&mut self) -> Option<Offset> {
         // Other abbreviations, such as CST, mean different things in different countries.
-        let named = self.word(&["z", "utc", "gmt", "jst"]).map(|name| if name == 3 { 9 } else { 0 });
+        let named =
+            self.word(&["z", "utc", "gmt", "jst"]).map(|name| if name == 3 { 9 } else { 0 });
         let Some(sign) = self.mark(&['+', '-']) else { return Offset::from_hours(named?).ok() };
         let (hours, minutes) = match self.digits()? {
             (both, 4) => (both / 100, both % 100),
@@ -242,9 +259,20 @@ mod tests {
     #[test]
     fn the_usual_spellings_of_a_date_agree() {
         for text in [
-            "2025-07-08", "2025/7/8", "2025.07.08", "20250708", "2025年7月8日", "2025/07/08(火)",
-            "Jul 8, 2025", "July 8th, 2025", "8 July 2025", "08-Jul-25", "Tue, Jul 8, 2025",
-            "08.07.2025", "2025-07-08 00:00:00", "08JUL2025",
+            "2025-07-08",
+            "2025/7/8",
+            "2025.07.08",
+            "20250708",
+            "2025年7月8日",
+            "2025/07/08(火)",
+            "Jul 8, 2025",
+            "July 8th, 2025",
+            "8 July 2025",
+            "08-Jul-25",
+            "Tue, Jul 8, 2025",
+            "08.07.2025",
+            "2025-07-08 00:00:00",
+            "08JUL2025",
         ] {
             let expected = WrittenDate::Certain(jiff::civil::date(2025, 7, 8));
             assert_eq!(parse(text).map(|written| written.date), Some(expected), "{text}");
@@ -255,12 +283,17 @@ mod tests {
     fn the_usual_spellings_of_a_time_agree() {
         let tokyo = "Asia/Tokyo".parse().unwrap();
         for text in [
-            "2025-07-08T05:05:00Z", "2025-07-08 05:05:00.000+00:00", "2025/7/8 14:05",
-            "7/8/2025 2:05 PM", "2025年7月8日 14時5分", "2025-07-07 22:05 -0700",
+            "2025-07-08T05:05:00Z",
+            "2025-07-08 05:05:00.000+00:00",
+            "2025/7/8 14:05",
+            "7/8/2025 2:05 PM",
+            "2025年7月8日 14時5分",
+            "2025-07-07 22:05 -0700",
             "Jul 8, 2025, 5:05:00 AM UTC",
         ] {
             let written = parse(text).expect(text);
-            let instant = written.instant(written.date.in_order(Order::MonthFirst).unwrap(), &tokyo);
+            let instant =
+                written.instant(written.date.in_order(Order::MonthFirst).unwrap(), &tokyo);
             assert_eq!(instant.unwrap().to_string(), "2025-07-08T05:05:00Z", "{text}");
         }
     }

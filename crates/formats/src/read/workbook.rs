@@ -85,11 +85,14 @@ fn shown(value: &DataRef, percent: bool) -> (String, bool) {
         DataRef::DateTime(time) => match time.to_ymd_hms_milli() {
             (year, month, day, 0, 0, 0, 0) => format!("{year:04}-{month:02}-{day:02}"),
             (year, month, day, hour, minute, second, milli) => {
-                let full = format!("{year:04}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}");
+                let full =
+                    format!("{year:04}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}");
                 if milli == 0 { full } else { format!("{full}.{milli:03}") }
             }
         },
-        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => text.clone(),
+        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => {
+            text.clone()
+        }
         DataRef::SharedString(text) => (*text).to_owned(),
         DataRef::Bool(value) => value.to_string(),
         DataRef::Error(error) => error.to_string(),

@@ -6,7 +6,8 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringViewArray};
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit, TimestampMicrosecondType,
+    DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit,
+    TimestampMicrosecondType,
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use shukei_model::date_of_day;
@@ -36,16 +37,19 @@ impl Cells {
         let as_type = |data_type| Self::new(&cast(column, &data_type)?);
         let values = match column.data_type() {
             DataType::Int64 => Values::Int(column.as_primitive::<Int64Type>().values().clone()),
-            DataType::Float64 => Values::Float(column.as_primitive::<Float64Type>().values().clone()),
+            DataType::Float64 => {
+                Values::Float(column.as_primitive::<Float64Type>().values().clone())
+            }
             DataType::Date32 => Values::Date(column.as_primitive::<Date32Type>().values().clone()),
             DataType::Boolean => Values::Bool(column.as_boolean().clone()),
             DataType::Utf8View => Values::Text(column.as_string_view().clone()),
-            DataType::Decimal128(_, places @ 0..) => {
-                Values::Decimal(column.as_primitive::<Decimal128Type>().values().clone(), *places as usize)
-            }
-            DataType::Timestamp(TimeUnit::Microsecond, Some(_)) => {
-                Values::Timestamp(column.as_primitive::<TimestampMicrosecondType>().values().clone())
-            }
+            DataType::Decimal128(_, places @ 0..) => Values::Decimal(
+                column.as_primitive::<Decimal128Type>().values().clone(),
+                *places as usize,
+            ),
+            DataType::Timestamp(TimeUnit::Microsecond, Some(_)) => Values::Timestamp(
+                column.as_primitive::<TimestampMicrosecondType>().values().clone(),
+            ),
             // Only `sql` produces the types from here on.
             DataType::Timestamp(_, zone @ Some(_)) => {
                 return as_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()));
@@ -72,12 +76,17 @@ impl Cells {
         match &self.values {
             Values::Int(values) => integer(values[row], out),
             Values::Decimal(values, places) => decimal(values[row], *places, out),
-            Values::Float(values) => out.extend_from_slice(ryu::Buffer::new().format(values[row]).as_bytes()),
-            Values::Bool(values) => out.extend_from_slice(if values.value(row) { b"true" } else { b"false" }),
+            Values::Float(values) => {
+                out.extend_from_slice(ryu::Buffer::new().format(values[row]).as_bytes())
+            }
+            Values::Bool(values) => {
+                out.extend_from_slice(if values.value(row) { b"true" } else { b"false" })
+            }
             Values::Date(values) => date(values[row], out),
             Values::Text(values) => out.extend_from_slice(values.value(row).as_bytes()),
             Values::Timestamp(values) => {
-                let time = jiff::Timestamp::from_microsecond(values[row]).unwrap_or(jiff::Timestamp::MAX);
+                let time =
+                    jiff::Timestamp::from_microsecond(values[row]).unwrap_or(jiff::Timestamp::MAX);
                 let _ = write!(out, "{time}");
             }
         }
@@ -107,7 +116,11 @@ pub(super) fn integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
 fn decimal(units: i128, places: usize, out: &mut Vec<u8>) {
     if let (Ok(cents), 2) = (u64::try_from(units), places) {
         integer(cents / 100, out);
-        return out.extend_from_slice(&[b'.', b'0' + (cents / 10 % 10) as u8, b'0' + (cents % 10) as u8]);
+        return out.extend_from_slice(&[
+            b'.',
+            b'0' + (cents / 10 % 10) as u8,
+            b'0' + (cents % 10) as u8,
+        ]);
     }
     if units < 0 {
         out.push(b'-');
@@ -129,5 +142,16 @@ fn date(day: i32, out: &mut Vec<u8>) {
     let (month, day) = (date.month() as u16, date.day() as u16);
     let digit = |value: u16| b'0' + (value % 10) as u8;
     let [a, b, c, d] = [year / 1000, year / 100, year / 10, year].map(digit);
-    out.extend_from_slice(&[a, b, c, d, b'-', digit(month / 10), digit(month), b'-', digit(day / 10), digit(day)]);
+    out.extend_from_slice(&[
+        a,
+        b,
+        c,
+        d,
+        b'-',
+        digit(month / 10),
+        digit(month),
+        b'-',
+        digit(day / 10),
+        digit(day),
+    ]);
 }

@@ -26,11 +26,20 @@ enum Writer<'a> {
 }
 
 impl<'a> Columnar<'a> {
-    pub fn new(out: Output<'a>, headings: &[Heading], total_label: Option<usize>, format: FileFormat) -> io::Result<Self> {
+    pub fn new(
+        out: Output<'a>,
+        headings: &[Heading],
+        total_label: Option<usize>,
+        format: FileFormat,
+    ) -> io::Result<Self> {
         let fields = headings.iter().enumerate().map(|(position, heading)| {
             // Plain strings, since older readers know no views.
             let is_text = heading.data_type == DataType::Utf8View || total_label == Some(position);
-            Field::new(&heading.name, if is_text { DataType::Utf8 } else { heading.data_type.clone() }, true)
+            Field::new(
+                &heading.name,
+                if is_text { DataType::Utf8 } else { heading.data_type.clone() },
+                true,
+            )
         });
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let writer = if format == FileFormat::Parquet {
@@ -48,7 +57,10 @@ impl<'a> Columnar<'a> {
 
 impl RowSink for Columnar<'_> {
     fn rows(&mut self, columns: &[ArrayRef]) -> io::Result<()> {
-        let typed = columns.iter().zip(self.schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+        let typed = columns
+            .iter()
+            .zip(self.schema.fields())
+            .map(|(column, field)| cast(column, field.data_type()));
         let batch = (typed.collect::<Result<_, _>>())
             .and_then(|columns| RecordBatch::try_new(self.schema.clone(), columns))
             .map_err(io::Error::other)?;

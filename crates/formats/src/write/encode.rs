@@ -19,14 +19,18 @@ pub(super) enum Output<'a> {
 
 /// A fixed date, so that equal data gives equal bytes.
 pub(super) fn zip_entry(level: i64) -> SimpleFileOptions {
-    SimpleFileOptions::default().last_modified_time(zip::DateTime::default()).compression_level(Some(level))
+    SimpleFileOptions::default()
+        .last_modified_time(zip::DateTime::default())
+        .compression_level(Some(level))
 }
 
 impl<'a> Output<'a> {
     pub fn new(out: Sink<'a>, options: WriteOptions) -> io::Result<Self> {
         Ok(match options.compression {
             None => Self::Plain(out),
-            Some(Compression::Gzip) => Self::Gzip(Box::new(GzEncoder::new(out, flate2::Compression::new(3)))),
+            Some(Compression::Gzip) => {
+                Self::Gzip(Box::new(GzEncoder::new(out, flate2::Compression::new(3))))
+            }
             Some(Compression::Zip) => {
                 let mut zip = ZipWriter::new_stream(out);
                 zip.start_file(format!("report.{}", word(&options.format)), zip_entry(3))?;
@@ -50,7 +54,8 @@ impl<'a> Output<'a> {
         match encoding {
             Encoding::Utf8 | Encoding::Utf8Bom => self.write_all(utf8),
             Encoding::ShiftJis => self.write_all(&encoding_rs::SHIFT_JIS.encode(text()?).0),
-            Encoding::Utf16Le => self.write_all(&text()?.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()),
+            Encoding::Utf16Le => self
+                .write_all(&text()?.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()),
         }
     }
 }

@@ -75,7 +75,9 @@ impl WriteOptions {
             (None, FileFormat::Jsonl) => "application/jsonl",
             (None, FileFormat::Parquet) => "application/vnd.apache.parquet",
             (None, FileFormat::Arrow) => "application/vnd.apache.arrow.file",
-            (None, FileFormat::Xlsx) => "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+            (None, FileFormat::Xlsx) => {
+                "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+            }
         }
         .to_owned()
     }

@@ -56,7 +56,9 @@ impl<'a> Text<'a> {
             }
             FileFormat::Xml => {
                 let encoding = charset(options.encoding).to_uppercase();
-                self.buffer.extend(format!("<?xml version=\"1.0\" encoding=\"{encoding}\"?>\n<report>\n").bytes());
+                self.buffer.extend(
+                    format!("<?xml version=\"1.0\" encoding=\"{encoding}\"?>\n<report>\n").bytes(),
+                );
                 self.keys = names.map(key).collect();
             }
             _ => self.keys = names.map(key).collect(),
@@ -73,7 +75,9 @@ impl<'a> Text<'a> {
         for cells in columns {
             match &cells.values {
                 _ if cells.is_null(row) => {}
-                Values::Text(texts) => delimited_text(texts.value(row), delimiter, self.options.escape_formulas, out),
+                Values::Text(texts) => {
+                    delimited_text(texts.value(row), delimiter, self.options.escape_formulas, out)
+                }
                 _ => cells.spell(row, out),
             }
             out.push(delimiter);
@@ -110,7 +114,8 @@ impl<'a> Text<'a> {
     fn xml_row(&mut self, columns: &[Cells], row: usize) {
         let out = &mut self.buffer;
         out.extend_from_slice(b"<row>");
-        for (cells, key) in columns.iter().zip(&self.keys).filter(|(cells, _)| !cells.is_null(row)) {
+        for (cells, key) in columns.iter().zip(&self.keys).filter(|(cells, _)| !cells.is_null(row))
+        {
             out.extend_from_slice(key);
             match &cells.values {
                 Values::Text(texts) => xml_text(texts.value(row), out),
@@ -167,7 +172,9 @@ impl Format for Text<'_> {
 fn delimited_text(text: &str, delimiter: u8, escape_formulas: bool, out: &mut Vec<u8>) {
     let bytes = text.as_bytes();
     // Without an early exit, so that the compiler tests many bytes at once.
-    let special = |any, &byte: &u8| any | (byte == delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r');
+    let special = |any, &byte: &u8| {
+        any | (byte == delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r')
+    };
     let quoted = bytes.iter().fold(false, special);
     if quoted {
         out.push(b'"');
@@ -207,7 +214,9 @@ pub(super) fn xml_text(text: &str, out: &mut Vec<u8>) {
             '\n' => "&#10;",
             '\r' => "&#13;",
             '\u{fffe}' | '\u{ffff}' => "\u{fffd}",
-            ..' ' => char::from_u32(0x2400 + u32::from(character)).unwrap_or('?').encode_utf8(&mut bytes),
+            ..' ' => {
+                char::from_u32(0x2400 + u32::from(character)).unwrap_or('?').encode_utf8(&mut bytes)
+            }
             _ => character.encode_utf8(&mut bytes),
         };
         out.extend_from_slice(escaped.as_bytes());

@@ -31,9 +31,12 @@ pub(super) struct Admitted<'a> {
 pub(super) fn hashes(load: &Load) -> Result<Vec<String>> {
     let table = load.table;
     if let Some(name) = load.options.set.keys().find(|name| !table.columns.contains_key(*name)) {
-        return Err(LakeError::Refused(Invalid::unknown("--set", "column", name, table.columns.keys()).to_string()));
+        return Err(LakeError::Refused(
+            Invalid::unknown("--set", "column", name, table.columns.keys()).to_string(),
+        ));
     }
-    let hash = |input: &Input| Ok(digest([input.fingerprint()?.to_hex().as_str(), &set_values(load)]));
+    let hash =
+        |input: &Input| Ok(digest([input.fingerprint()?.to_hex().as_str(), &set_values(load)]));
     load.inputs.par_iter().map(hash).collect()
 }
 
@@ -65,9 +68,11 @@ impl<'a> Admission<'a> {
         let hash = digest(contents.into_iter().chain([settings.as_str()]));
         let is_repeat = !appending && hash == ledger.latest_load;
 
-        let mut seen: HashSet<&str> = ledger.sources.values().filter(|_| appending).map(|source| &*source.hash).collect();
+        let mut seen: HashSet<&str> =
+            ledger.sources.values().filter(|_| appending).map(|source| &*source.hash).collect();
         let (files, skipped, replaced_sources) = Default::default();
-        let mut admission = Self { mode, files, skipped, replaced_sources, appends_changes: false, hash };
+        let mut admission =
+            Self { mode, files, skipped, replaced_sources, appends_changes: false, hash };
         for (input, hash) in load.inputs.iter().zip(hashes) {
             if is_repeat || !seen.insert(hash) {
                 admission.skipped.push(input.name().to_owned());
@@ -76,28 +81,47 @@ impl<'a> Admission<'a> {
             let name = input.file_name().map(|name| name + &set_values(load));
             let path = std::path::absolute(input.name())?.display().to_string();
             let id = ledger.next_source + 1 + admission.files.len() as i32;
-            admission.files.push(Admitted { id, input, source: Source { hash: hash.clone(), name, path, rows: 0 } });
+            admission.files.push(Admitted {
+                id,
+                input,
+                source: Source { hash: hash.clone(), name, path, rows: 0 },
+            });
         }
         if appending {
-            admission.settle_changed_files(ledger, hashes, load.options.on_change.or(table.on_change))?;
+            admission.settle_changed_files(
+                ledger,
+                hashes,
+                load.options.on_change.or(table.on_change),
+            )?;
         }
         Ok(admission)
     }
 
-    fn settle_changed_files(&mut self, ledger: &Ledger, hashes: &[String], on_change: Option<OnChange>) -> Result<()> {
+    fn settle_changed_files(
+        &mut self,
+        ledger: &Ledger,
+        hashes: &[String],
+        on_change: Option<OnChange>,
+    ) -> Result<()> {
         // An earlier file that is in this load too has not changed, whatever shares its name.
         let unchanged: HashSet<&String> = hashes.iter().collect();
         let mut by_name = HashMap::<_, Vec<_>>::new();
-        for (id, source) in ledger.sources.iter().filter(|(_, source)| source.name.is_some() && !unchanged.contains(&source.hash)) {
+        for (id, source) in ledger
+            .sources
+            .iter()
+            .filter(|(_, source)| source.name.is_some() && !unchanged.contains(&source.hash))
+        {
             by_name.entry(&source.name).or_default().push((*id, source));
         }
         for file in &self.files {
             let Some(namesakes) = by_name.get(&file.source.name) else { continue };
-            let same_path: Vec<_> = namesakes.iter().filter(|(_, source)| source.path == file.source.path).collect();
+            let same_path: Vec<_> =
+                namesakes.iter().filter(|(_, source)| source.path == file.source.path).collect();
             let name = file.input.name();
             match (on_change, same_path.as_slice(), namesakes.as_slice()) {
                 (Some(OnChange::Append), ..) => self.appends_changes = true,
-                (Some(OnChange::Replace), [(id, _)], _) | (Some(OnChange::Replace), [], [(id, _)]) => {
+                (Some(OnChange::Replace), [(id, _)], _)
+                | (Some(OnChange::Replace), [], [(id, _)]) => {
                     self.replaced_sources.insert(*id);
                 }
                 (Some(OnChange::Replace), ..) => {
@@ -119,7 +143,10 @@ impl<'a> Admission<'a> {
     }
 
     pub fn name_of(&self, source: i32) -> &str {
-        self.files.iter().find(|file| file.id == source).map_or("the table", |file| file.input.name())
+        self.files
+            .iter()
+            .find(|file| file.id == source)
+            .map_or("the table", |file| file.input.name())
     }
 
     /// The commit fills in how many of each source's rows stand.
@@ -127,6 +154,7 @@ impl<'a> Admission<'a> {
         let mut ledger = base.ledger.clone();
         if self.mode == Some(LoadMode::Replace) {
             ledger.sources.clear();
+            ledger.arrivals.forget_loads();
         }
         ledger.sources.extend(self.files.iter().map(|file| (file.id, file.source.clone())));
         ledger.next_source += self.files.len() as i32;

@@ -8,9 +8,9 @@ use arrow::datatypes::{Int32Type, SchemaRef};
 use rayon::prelude::*;
 use shukei_model::LoadMode;
 
+use super::Load;
 use super::admission::Admission;
 use super::slots::{Slots, Span, days_of, each_stretch};
-use super::Load;
 use crate::ledger::SOURCE_COLUMN;
 use crate::sorter::Sorter;
 use crate::writer::NewFiles;
@@ -63,23 +63,44 @@ pub(super) fn stored_rows(
         return Ok(Displaced { files: base.files.clone(), rows: base.rows() });
     }
     let Some(selection) = judge.affected_rows() else { return Ok(Displaced::default()) };
-    let deciding = [table.account.as_deref(), table.range_column(), table.period.as_ref().map(|period| &*period.end), Some(SOURCE_COLUMN)];
-    let deciding: Vec<usize> = deciding.into_iter().flatten().filter_map(|name| added.schema.index_of(name).ok()).collect();
+    let deciding = [
+        table.account.as_deref(),
+        table.range_column(),
+        table.period.as_ref().map(|period| &*period.end),
+        Some(SOURCE_COLUMN),
+    ];
+    let deciding: Vec<usize> = deciding
+        .into_iter()
+        .flatten()
+        .filter_map(|name| added.schema.index_of(name).ok())
+        .collect();
     let deciding = Arc::new(added.schema.project(&deciding)?);
 
     let rework = |(number, file): (usize, &Arc<DataFile>)| -> Result<Option<(Arc<DataFile>, u64)>> {
         let open = file.open(&base.storage)?;
-        let fates = open.read(&deciding, None)?.map(|rows| judge.fates(&rows?)).collect::<Result<Vec<_>>>()?;
+        let fates = open
+            .read(&deciding, None)?
+            .map(|rows| judge.fates(&rows?))
+            .collect::<Result<Vec<_>>>()?;
         if fates.iter().flatten().all(|&fate| fate == Fate::Stays) {
             return Ok(None);
         }
         // Rows that stay keep their run, so that restating recent days never makes one run grow.
-        let (mut staying, mut feed) = (Vec::new(), sorter.feed(usize::MAX - base.files.len() + number, |_| {}));
+        let (mut staying, mut feed) =
+            (Vec::new(), sorter.feed(usize::MAX - base.files.len() + number, |_| {}));
         for (rows, fates) in open.read(staged_schema, None)?.zip(&fates) {
             let rows = rows?;
             added.count(&rows, -1);
-            let with = |wanted| filter_record_batch(&rows, &fates.iter().map(|&fate| Some(fate == wanted)).collect::<BooleanArray>());
-            staying.push(with(Fate::Stays)?.project(&(0..added.schema.fields().len()).collect::<Vec<_>>())?);
+            let with = |wanted| {
+                filter_record_batch(
+                    &rows,
+                    &fates.iter().map(|&fate| Some(fate == wanted)).collect::<BooleanArray>(),
+                )
+            };
+            staying.push(
+                with(Fate::Stays)?
+                    .project(&(0..added.schema.fields().len()).collect::<Vec<_>>())?,
+            );
             feed.push(with(Fate::Contested)?)?;
         }
         feed.flush()?;
@@ -88,16 +109,21 @@ pub(super) fn stored_rows(
             staying = crate::sorter::sort(&added.schema, vec![staying], &added.order())?;
         }
         added.write(file.layout.run, number, &staying)?;
-        Ok(Some((file.clone(), fates.iter().flatten().filter(|&&fate| fate == Fate::Goes).count() as u64)))
+        Ok(Some((
+            file.clone(),
+            fates.iter().flatten().filter(|&&fate| fate == Fate::Goes).count() as u64,
+        )))
     };
     let candidates = base.files.par_iter().enumerate().filter(|(_, file)| selection.may_need(file));
-    let (files, gone): (Vec<_>, Vec<u64>) = candidates.map(rework).collect::<Result<Vec<_>>>()?.into_iter().flatten().unzip();
+    let (files, gone): (Vec<_>, Vec<u64>) =
+        candidates.map(rework).collect::<Result<Vec<_>>>()?.into_iter().flatten().unzip();
     Ok(Displaced { files, rows: gone.iter().sum() })
 }
 
 impl Judge<'_> {
     fn minds_periods(&self) -> bool {
-        self.load.table.period.is_some() && matches!(self.admission.mode, None | Some(LoadMode::ReplacePeriods))
+        self.load.table.period.is_some()
+            && matches!(self.admission.mode, None | Some(LoadMode::ReplacePeriods))
     }
 
     /// With no mode, only what cannot be a restatement is appended.
@@ -115,7 +141,10 @@ impl Judge<'_> {
         } else if !table.key.is_empty() && !self.time_in_key {
             Some(Selection { times: Selection::ALL.times, ..in_slots })
         } else {
-            let replaces = matches!(self.admission.mode, Some(LoadMode::ReplaceDays | LoadMode::ReplacePeriods));
+            let replaces = matches!(
+                self.admission.mode,
+                Some(LoadMode::ReplaceDays | LoadMode::ReplacePeriods)
+            );
             (replaces || !table.key.is_empty() || self.refuses_restatements()).then_some(in_slots)
         }
     }
@@ -128,14 +157,19 @@ impl Judge<'_> {
                 let why = "another tool rewrote the table, so its rows can no longer be traced to their files; use `--mode replace`";
                 return Err(LakeError::Refused(why.to_owned()));
             }
-            let replaced = fates.iter_mut().zip(sources.values()).filter(|(_, id)| self.admission.replaced_sources.contains(id));
+            let replaced = fates
+                .iter_mut()
+                .zip(sources.values())
+                .filter(|(_, id)| self.admission.replaced_sources.contains(id));
             replaced.for_each(|(fate, _)| *fate = Fate::Goes);
         }
         let mut verdict = Ok(());
         each_stretch(rows, self.load.table, self.load.zone, |account, span, rows| {
-            let mut standing = fates[rows].iter_mut().filter(|fate| **fate != Fate::Goes).peekable();
+            let mut standing =
+                fates[rows].iter_mut().filter(|fate| **fate != Fate::Goes).peekable();
             if verdict.is_ok() && standing.peek().is_some() {
-                verdict = self.fate(account, span).map(|fate| standing.for_each(|slot| *slot = fate));
+                verdict =
+                    self.fate(account, span).map(|fate| standing.for_each(|slot| *slot = fate));
             }
         });
         verdict.map(|()| fates)
@@ -152,7 +186,9 @@ impl Judge<'_> {
         let may_share_key = restated || (!self.time_in_key && self.slots.0.contains_key(account));
         Ok(match self.admission.mode {
             Some(LoadMode::ReplaceDays | LoadMode::ReplacePeriods) if restated => Fate::Goes,
-            _ if self.rekeying || (may_share_key && !self.load.table.key.is_empty()) => Fate::Contested,
+            _ if self.rekeying || (may_share_key && !self.load.table.key.is_empty()) => {
+                Fate::Contested
+            }
             _ => Fate::Stays,
         })
     }
@@ -170,7 +206,8 @@ impl Judge<'_> {
 
     fn restatement(&self, account: &AccountId, span: Span) -> LakeError {
         let table = self.load.table;
-        let when = table.range_column().map(|_| format!(" for {}", days_of(span))).unwrap_or_default();
+        let when =
+            table.range_column().map(|_| format!(" for {}", days_of(span))).unwrap_or_default();
         LakeError::Refused(format!(
             "`{}` already has rows{when}{}, so these may restate them. Set the table's `load`, or pass `--mode`: append \
              (they are more rows), upsert (they replace rows with their key), replace_days, replace_periods or replace",

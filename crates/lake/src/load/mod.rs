@@ -18,7 +18,7 @@ use overlap::Overlaps;
 use rayon::prelude::*;
 use shukei_formats::read::{self, Input, ReadOptions, ReadSummary, Rows};
 use shukei_model::{LoadMode, OnChange, Table, Zone};
-use slots::Slots;
+pub(crate) use slots::Slots;
 
 use crate::commit::Change;
 use crate::ledger::SOURCE_COLUMN;
@@ -81,7 +81,12 @@ impl Lake {
         let _turn = self.write_turn(load.table)?;
         for _ in 0..CONFLICT_RETRIES {
             let base = self.stored(load.table)?;
-            match self.load_onto(&base, load, &Admission::decide(&base, load, &hashes)?, &BTreeMap::new()) {
+            match self.load_onto(
+                &base,
+                load,
+                &Admission::decide(&base, load, &hashes)?,
+                &BTreeMap::new(),
+            ) {
                 Err(LakeError::Conflict) => {}
                 outcome => return outcome,
             }
@@ -90,26 +95,41 @@ impl Lake {
     }
 
     /// `superseded` holds, by source, the days that a later export in the same load restates.
-    fn load_onto(&self, base: &Snapshot, load: &Load, admission: &Admission, superseded: &BTreeMap<i32, Slots>) -> Result<LoadOutcome> {
+    fn load_onto(
+        &self,
+        base: &Snapshot,
+        load: &Load,
+        admission: &Admission,
+        superseded: &BTreeMap<i32, Slots>,
+    ) -> Result<LoadOutcome> {
         let mut outcome = LoadOutcome { skipped: admission.skipped.clone(), ..Default::default() };
         if admission.files.is_empty() {
             return Ok(outcome);
         }
-        let table = load.table;
+        let (table, began) = (load.table, jiff::Timestamp::now());
         let added = NewFiles::new(base, admission.mode != Some(LoadMode::Replace));
         let key = keys::sort_key(table, &added.order());
         let staged_schema = staged_schema(&added.schema, table);
         let sort_key = if key.is_empty() { added.order() } else { key.clone() };
-        let sorter = Sorter::new(staged_schema.clone(), sort_key, !key.is_empty(), &self.scratch, Budget::default())?;
+        let sorter = Sorter::new(
+            staged_schema.clone(),
+            sort_key,
+            !key.is_empty(),
+            &self.scratch,
+            Budget::default(),
+        )?;
 
         load.progress.read.store(0, Ordering::Relaxed);
-        let stage = |file: &Admitted| stage(load, file, &staged_schema, &sorter, superseded.get(&file.id));
+        let stage =
+            |file: &Admitted| stage(load, file, &staged_schema, &sorter, superseded.get(&file.id));
         // Errors are taken in the files' order, so that the same load always names the same fault.
         let staged: Vec<_> = admission.files.par_iter().with_max_len(1).map(stage).collect();
-        let (summaries, file_slots): (Vec<_>, Vec<_>) = staged.into_iter().collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let (summaries, file_slots): (Vec<_>, Vec<_>) =
+            staged.into_iter().collect::<Result<Vec<_>>>()?.into_iter().unzip();
         check_bad_rows(load, admission, &summaries)?;
         let slots = Slots::union(&file_slots);
-        let displaced = displace::stored_rows(&added, load, admission, &slots, &staged_schema, &sorter)?;
+        let displaced =
+            displace::stored_rows(&added, load, admission, &slots, &staged_schema, &sorter)?;
 
         let looks_for_overlap = key.is_empty() && !load.options.parts && superseded.is_empty();
         let overlaps = Overlaps::new(load, admission, &file_slots, looks_for_overlap);
@@ -128,43 +148,80 @@ impl Lake {
         })?;
         if let Some((superseded, names)) = overlaps.verdict()? {
             drop(added);
-            return Ok(LoadOutcome { superseded: names, ..self.load_onto(base, load, admission, &superseded)? });
+            return Ok(LoadOutcome {
+                superseded: names,
+                ..self.load_onto(base, load, admission, &superseded)?
+            });
         }
 
         outcome.rows_added = tallies.iter().map(|tally| tally.new_kept).sum();
         outcome.rows_dropped = tallies.iter().map(|tally| tally.new_dropped).sum();
-        outcome.rows_removed = displaced.rows + tallies.iter().map(|tally| tally.stored_dropped).sum::<u64>();
-        outcome.files = admission.files.iter().map(|file| file.input.name().to_owned()).zip(summaries).collect();
-        let ledger = admission.next_ledger(base, added.definition.clone());
-        outcome.version = Some(self.commit(Change { added, removed: displaced.files, ledger, changes_rows: true })?);
+        outcome.rows_removed =
+            displaced.rows + tallies.iter().map(|tally| tally.stored_dropped).sum::<u64>();
+        outcome.files = admission
+            .files
+            .iter()
+            .map(|file| file.input.name().to_owned())
+            .zip(summaries)
+            .collect();
+        let mut ledger = admission.next_ledger(base, added.definition.clone());
+        ledger.arrivals.record(table, &slots, added.latest_time(), began);
+        outcome.version = Some(self.commit(Change {
+            added,
+            removed: displaced.files,
+            ledger,
+            changes_rows: true,
+        })?);
         Ok(outcome)
     }
 }
 
 fn staged_schema(stored: &SchemaRef, table: &Table) -> SchemaRef {
-    let line = (!table.key.is_empty()).then(|| Arc::new(Field::new(LINE_COLUMN, DataType::Int64, true)));
+    let line =
+        (!table.key.is_empty()).then(|| Arc::new(Field::new(LINE_COLUMN, DataType::Int64, true)));
     Arc::new(Schema::new(stored.fields().iter().cloned().chain(line).collect::<Vec<_>>()))
 }
 
 /// Reads one file into the sorter, and says which days of which accounts it holds.
-fn stage(load: &Load, file: &Admitted, schema: &SchemaRef, sorter: &Sorter, superseded: Option<&Slots>) -> Result<(ReadSummary, Slots)> {
+fn stage(
+    load: &Load,
+    file: &Admitted,
+    schema: &SchemaRef,
+    sorter: &Sorter,
+    superseded: Option<&Slots>,
+) -> Result<(ReadSummary, Slots)> {
     let mut slots = Slots::default();
     let mut feed = sorter.feed(file.id as usize, |piece| slots.add(piece, load.table, load.zone));
     let mut push = |Rows { batch, lines }: Rows| {
         let count = batch.num_rows();
         load.progress.read.fetch_add(count as u64, Ordering::Relaxed);
-        let extra = schema.fields()[batch.num_columns()..].iter().map(|field| match field.name().as_str() {
-            SOURCE_COLUMN => Arc::new(Int32Array::from_value(file.id, count)) as ArrayRef,
-            LINE_COLUMN => Arc::new(Int64Array::from_iter_values(lines.iter().map(|&line| line as i64))),
-            _ => new_null_array(field.data_type(), count),
+        let extra = schema.fields()[batch.num_columns()..].iter().map(|field| {
+            match field.name().as_str() {
+                SOURCE_COLUMN => Arc::new(Int32Array::from_value(file.id, count)) as ArrayRef,
+                LINE_COLUMN => {
+                    Arc::new(Int64Array::from_iter_values(lines.iter().map(|&line| line as i64)))
+                }
+                _ => new_null_array(field.data_type(), count),
+            }
         });
-        let rows = RecordBatch::try_new(schema.clone(), batch.columns().iter().cloned().chain(extra).collect())?;
+        let rows = RecordBatch::try_new(
+            schema.clone(),
+            batch.columns().iter().cloned().chain(extra).collect(),
+        )?;
         feed.push(match superseded {
-            Some(slots) => arrow::compute::filter_record_batch(&rows, &slots.spares(&rows, load.table, load.zone).into())?,
+            Some(slots) => arrow::compute::filter_record_batch(
+                &rows,
+                &slots.spares(&rows, load.table, load.zone).into(),
+            )?,
             None => rows,
         })
     };
-    let options = ReadOptions { table: load.table, zone: load.zone, set: &load.options.set, max_bad_rows: load.options.max_bad_rows };
+    let options = ReadOptions {
+        table: load.table,
+        zone: load.zone,
+        set: &load.options.set,
+        max_bad_rows: load.options.max_bad_rows,
+    };
     let mut pushed = Ok(());
     let summary = read::read(file.input, options, &mut |rows| {
         pushed = push(rows);
@@ -178,11 +235,14 @@ fn stage(load: &Load, file: &Admitted, schema: &SchemaRef, sorter: &Sorter, supe
 
 fn check_bad_rows(load: &Load, admission: &Admission, summaries: &[ReadSummary]) -> Result<()> {
     let named = admission.files.iter().zip(summaries);
-    let mut bad_rows = named.flat_map(|(file, summary)| summary.bad_rows.iter().map(|row| (file.input.name(), row)));
+    let mut bad_rows = named
+        .flat_map(|(file, summary)| summary.bad_rows.iter().map(|row| (file.input.name(), row)));
     let most = load.options.max_bad_rows;
     let (fault, why) = match summaries.iter().all(|summary| summary.rows == 0) {
         true => (bad_rows.next(), "every row is bad".to_owned()),
         false => (bad_rows.nth(most), format!("one bad row more than the {most} allowed")),
     };
-    fault.map_or(Ok(()), |(file, row)| Err(LakeError::Refused(format!("{file}, line {}: {} ({why})", row.line, row.problem))))
+    fault.map_or(Ok(()), |(file, row)| {
+        Err(LakeError::Refused(format!("{file}, line {}: {} ({why})", row.line, row.problem)))
+    })
 }

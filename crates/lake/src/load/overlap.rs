@@ -11,9 +11,9 @@ use foldhash::{HashMap, HashMapExt};
 use parking_lot::Mutex;
 use shukei_model::{ColumnType, LoadMode};
 
+use super::Load;
 use super::admission::Admission;
 use super::slots::{Slots, each_stretch};
-use super::Load;
 use crate::ledger::SOURCE_COLUMN;
 use crate::{LakeError, Result};
 
@@ -38,8 +38,15 @@ type Superseded = (BTreeMap<i32, Slots>, Vec<(String, String)>);
 
 impl<'a> Overlaps<'a> {
     pub fn new(load: &'a Load, admission: &'a Admission, slots: &'a [Slots], wanted: bool) -> Self {
-        let replaces = matches!(admission.mode, Some(LoadMode::ReplaceDays | LoadMode::ReplacePeriods));
-        Self { load, admission, slots, active: wanted && replaces && slots.len() > 1, pairs: Mutex::default() }
+        let replaces =
+            matches!(admission.mode, Some(LoadMode::ReplaceDays | LoadMode::ReplacePeriods));
+        Self {
+            load,
+            admission,
+            slots,
+            active: wanted && replaces && slots.len() > 1,
+            pairs: Mutex::default(),
+        }
     }
 
     /// Looks at sorted rows.
@@ -52,7 +59,9 @@ impl<'a> Overlaps<'a> {
         let sources = rows[SOURCE_COLUMN].as_primitive::<Int32Type>().values();
         let (mut shared, mut sampled) = (Vec::new(), 0);
         each_stretch(rows, self.load.table, self.load.zone, |_, _, rows| {
-            if sampled < SAMPLE_ROWS && sources[rows.clone()].iter().any(|&source| source != sources[rows.start]) {
+            if sampled < SAMPLE_ROWS
+                && sources[rows.clone()].iter().any(|&source| source != sources[rows.start])
+            {
                 sampled += rows.len();
                 shared.push(rows);
             }
@@ -61,18 +70,25 @@ impl<'a> Overlaps<'a> {
             ColumnType::Int => name.ends_with("id"),
             kind => !matches!(kind, ColumnType::Decimal(_) | ColumnType::Float),
         };
-        let columns = self.load.table.columns.iter().filter(|(name, column)| identifies(name, column.kind));
+        let columns =
+            self.load.table.columns.iter().filter(|(name, column)| identifies(name, column.kind));
         let identity: Vec<&ArrayRef> = columns.map(|(name, _)| &rows[name]).collect();
-        let converter = RowConverter::new(identity.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
+        let converter = RowConverter::new(
+            identity.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
+        )?;
         for stretch in shared {
-            let columns: Vec<_> = identity.iter().map(|column| column.slice(stretch.start, stretch.len())).collect();
+            let columns: Vec<_> =
+                identity.iter().map(|column| column.slice(stretch.start, stretch.len())).collect();
             let identities = converter.convert_columns(&columns)?;
-            let (mut holders, mut counts) = (HashMap::<_, Vec<i32>>::new(), BTreeMap::<i32, usize>::new());
+            let (mut holders, mut counts) =
+                (HashMap::<_, Vec<i32>>::new(), BTreeMap::<i32, usize>::new());
             let mut pairs = self.pairs.lock();
             for (identity, &source) in identities.iter().zip(&sources[stretch]) {
                 let holders = holders.entry(identity).or_default();
                 if !holders.contains(&source) {
-                    holders.iter().for_each(|&other| pairs.entry((other.min(source), other.max(source))).or_default().twins += 1);
+                    holders.iter().for_each(|&other| {
+                        pairs.entry((other.min(source), other.max(source))).or_default().twins += 1
+                    });
                     holders.push(source);
                     *counts.entry(source).or_default() += 1;
                 }
@@ -91,9 +107,13 @@ impl<'a> Overlaps<'a> {
         let slots_of = |source: i32| &self.slots[(source - self.admission.files[0].id) as usize];
         let reach = |source| slots_of(source).extent().map(|(_, last)| last);
         let (mut superseded, mut names) = (BTreeMap::<i32, Slots>::new(), Vec::new());
-        for (&(one, other), _) in self.pairs.lock().iter().filter(|(_, evidence)| evidence.twins * 2 >= evidence.chances) {
-            let (older, newer) = if reach(one) < reach(other) { (one, other) } else { (other, one) };
-            let (older_name, newer_name) = (self.admission.name_of(older), self.admission.name_of(newer));
+        for (&(one, other), _) in
+            self.pairs.lock().iter().filter(|(_, evidence)| evidence.twins * 2 >= evidence.chances)
+        {
+            let (older, newer) =
+                if reach(one) < reach(other) { (one, other) } else { (other, one) };
+            let (older_name, newer_name) =
+                (self.admission.name_of(older), self.admission.name_of(newer));
             if reach(older) == reach(newer) {
                 return Err(LakeError::Refused(format!(
                     "{newer_name} and {older_name} look like two exports of the same days, which would count twice. \

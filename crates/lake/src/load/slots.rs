@@ -22,12 +22,24 @@ pub(crate) struct Slots(pub BTreeMap<AccountId, BTreeSet<Span>>);
 
 /// Calls `each` with the stretches of rows that share an account and a span. In a table without
 /// time, every row spans all time.
-pub(super) fn each_stretch(rows: &RecordBatch, table: &Table, zone: &Zone, mut each: impl FnMut(&AccountId, Span, Range<usize>)) {
+pub(super) fn each_stretch(
+    rows: &RecordBatch,
+    table: &Table,
+    zone: &Zone,
+    mut each: impl FnMut(&AccountId, Span, Range<usize>),
+) {
     let accounts = table.account.as_ref().map(|name| rows[name].as_ref());
     let starts = table.range_column().map(|name| &rows[name]);
-    let days = starts.and_then(|starts| starts.as_primitive_opt::<Date32Type>()).map(|days| days.values());
-    let times = starts.and_then(|starts| starts.as_primitive_opt::<TimestampMicrosecondType>()).map(|times| times.values());
-    let ends = table.period.as_ref().map(|period| rows[&period.end].as_primitive::<Date32Type>().values()).or(days);
+    let days =
+        starts.and_then(|starts| starts.as_primitive_opt::<Date32Type>()).map(|days| days.values());
+    let times = starts
+        .and_then(|starts| starts.as_primitive_opt::<TimestampMicrosecondType>())
+        .map(|times| times.values());
+    let ends = table
+        .period
+        .as_ref()
+        .map(|period| rows[&period.end].as_primitive::<Date32Type>().values())
+        .or(days);
     for (account, stretch) in AccountId::stretches(accounts, rows.num_rows()) {
         let mut start = stretch.start;
         while start < stretch.end {
@@ -36,9 +48,13 @@ pub(super) fn each_stretch(rows: &RecordBatch, table: &Table, zone: &Zone, mut e
                 let span = (days[start], ends[start]);
                 (span, rest.find(|&row| (days[row], ends[row]) != span))
             } else if let Some(times) = times {
-                let date = zone.date_at(jiff::Timestamp::from_microsecond(times[start]).unwrap_or_default());
+                let date = zone
+                    .date_at(jiff::Timestamp::from_microsecond(times[start]).unwrap_or_default());
                 let bounds = time_bounds(table, Days { from: date, to: date }, zone);
-                ((day_number(date), day_number(date)), rest.find(|&row| !bounds.contains(&times[row])))
+                (
+                    (day_number(date), day_number(date)),
+                    rest.find(|&row| !bounds.contains(&times[row])),
+                )
             } else {
                 ((day_number(Days::ALL.from), day_number(Days::ALL.to)), None)
             };
@@ -77,7 +93,9 @@ impl Slots {
     /// For each row, whether it lies outside these slots.
     pub(super) fn spares(&self, rows: &RecordBatch, table: &Table, zone: &Zone) -> Vec<bool> {
         let mut spared = vec![true; rows.num_rows()];
-        each_stretch(rows, table, zone, |account, span, rows| spared[rows].fill(!self.contains(account, span)));
+        each_stretch(rows, table, zone, |account, span, rows| {
+            spared[rows].fill(!self.contains(account, span))
+        });
         spared
     }
 

@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Int64Array, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Int64Array, UInt32Array,
+};
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{Decimal128Type, Int64Type};
@@ -21,11 +23,18 @@ use super::groups::NOWHERE;
 
 pub(super) enum Accumulator {
     /// 128 bits hold any number of a row's values.
-    Sum { sums: Vec<i128>, has_value: Vec<bool> },
+    Sum {
+        sums: Vec<i128>,
+        has_value: Vec<bool>,
+    },
     Count(Vec<i64>),
     /// Each pair of a group and a value's code.
     Distinct(HashSet<u64, RandomState>),
-    DataFusion { function: Arc<AggregateFunctionExpr>, state: Option<Box<dyn GroupsAccumulator>>, partial: Vec<ArrayRef> },
+    DataFusion {
+        function: Arc<AggregateFunctionExpr>,
+        state: Option<Box<dyn GroupsAccumulator>>,
+        partial: Vec<ArrayRef>,
+    },
 }
 
 impl Accumulator {
@@ -34,61 +43,128 @@ impl Accumulator {
             Kernel::Sum => Self::Sum { sums: Vec::new(), has_value: Vec::new() },
             Kernel::Count => Self::Count(Vec::new()),
             Kernel::CountDistinct => Self::Distinct(HashSet::default()),
-            Kernel::Accumulator(function) => Self::DataFusion { function: function.clone(), state: None, partial: Vec::new() },
+            Kernel::Accumulator(function) => {
+                Self::DataFusion { function: function.clone(), state: None, partial: Vec::new() }
+            }
             Kernel::None => unreachable!("such reports go to the planner"),
         }
     }
 
     /// `groups` holds the group of each of `rows`, none above `last_group`.
-    pub fn add(&mut self, aggregate: &Aggregate, frame: &mut Frame, coders: &Coders, rows: &Range<usize>, groups: &[u32], last_group: usize) -> Result<()> {
+    pub fn add(
+        &mut self,
+        aggregate: &Aggregate,
+        frame: &mut Frame,
+        coders: &Coders,
+        rows: &Range<usize>,
+        groups: &[u32],
+        last_group: usize,
+    ) -> Result<()> {
         let arguments = &aggregate.call.arguments;
-        let nulls_of = |values: &ArrayRef| values.logical_nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| nulls.slice(rows.start, rows.len()));
+        let nulls_of = |values: &ArrayRef| {
+            values
+                .logical_nulls()
+                .filter(|nulls| nulls.null_count() > 0)
+                .map(|nulls| nulls.slice(rows.start, rows.len()))
+        };
         match self {
             Self::Sum { sums, has_value } => {
                 sums.resize(last_group + 1, 0);
                 has_value.resize(last_group + 1, false);
                 let values = frame.value(arguments[0])?;
                 match values.as_primitive_opt::<Int64Type>() {
-                    Some(ints) => add_up(sums, has_value, groups, &ints.values()[rows.clone()], nulls_of(values)),
-                    None => add_up(sums, has_value, groups, &values.as_primitive::<Decimal128Type>().values()[rows.clone()], nulls_of(values)),
+                    Some(ints) => add_up(
+                        sums,
+                        has_value,
+                        groups,
+                        &ints.values()[rows.clone()],
+                        nulls_of(values),
+                    ),
+                    None => add_up(
+                        sums,
+                        has_value,
+                        groups,
+                        &values.as_primitive::<Decimal128Type>().values()[rows.clone()],
+                        nulls_of(values),
+                    ),
                 }
             }
             Self::Count(counts) => {
                 counts.resize(last_group + 1, 0);
-                match arguments.first().map(|&argument| frame.value(argument)).transpose()?.and_then(nulls_of) {
+                match arguments
+                    .first()
+                    .map(|&argument| frame.value(argument))
+                    .transpose()?
+                    .and_then(nulls_of)
+                {
                     None => groups.iter().for_each(|&group| counts[group as usize] += 1),
-                    Some(nulls) => nulls.valid_indices().for_each(|row| counts[groups[row] as usize] += 1),
+                    Some(nulls) => {
+                        nulls.valid_indices().for_each(|row| counts[groups[row] as usize] += 1)
+                    }
                 }
             }
             Self::Distinct(pairs) => {
                 let coder = &coders[arguments[0]];
                 let null = coder.interner.null_code();
-                let counted = groups.iter().zip(coder.codes(rows)).filter(|&(&group, &code)| group != NOWHERE && Some(code) != null);
-                counted.for_each(|(&group, &code)| _ = pairs.insert(u64::from(group) << 32 | u64::from(code)));
+                let counted = groups
+                    .iter()
+                    .zip(coder.codes(rows))
+                    .filter(|&(&group, &code)| group != NOWHERE && Some(code) != null);
+                counted.for_each(|(&group, &code)| {
+                    _ = pairs.insert(u64::from(group) << 32 | u64::from(code))
+                });
             }
             Self::DataFusion { function, state, .. } => {
-                let mut slice = |row_expr: usize| frame.value(row_expr).map(|values| values.slice(rows.start, rows.len()));
-                let values = arguments.iter().map(|&argument| slice(argument)).collect::<Result<Vec<_>>>()?;
+                let mut slice = |row_expr: usize| {
+                    frame.value(row_expr).map(|values| values.slice(rows.start, rows.len()))
+                };
+                let values = arguments
+                    .iter()
+                    .map(|&argument| slice(argument))
+                    .collect::<Result<Vec<_>>>()?;
                 let filter = aggregate.call.filter.map(slice).transpose()?;
-                let passes = |row: usize| filter.as_ref().is_none_or(|filter| filter.is_valid(row) && filter.as_boolean().value(row));
-                let counted = BooleanArray::from(groups.iter().enumerate().map(|(row, &group)| group != NOWHERE && passes(row)).collect::<Vec<_>>());
+                let passes = |row: usize| {
+                    filter
+                        .as_ref()
+                        .is_none_or(|filter| filter.is_valid(row) && filter.as_boolean().value(row))
+                };
+                let counted = BooleanArray::from(
+                    groups
+                        .iter()
+                        .enumerate()
+                        .map(|(row, &group)| group != NOWHERE && passes(row))
+                        .collect::<Vec<_>>(),
+                );
                 let groups: Vec<usize> = groups.iter().map(|&group| group as usize).collect();
-                started(function, state)?.update_batch(&values, &groups, Some(&counted), last_group + 1)?;
+                started(function, state)?.update_batch(
+                    &values,
+                    &groups,
+                    Some(&counted),
+                    last_group + 1,
+                )?;
             }
         }
         Ok(())
     }
 
     /// The result of each of `groups` groups. Only `for_total` can [`Accumulator::total`] follow.
-    pub fn results(&mut self, aggregate: &Aggregate, groups: usize, for_total: bool) -> Result<ArrayRef> {
+    pub fn results(
+        &mut self,
+        aggregate: &Aggregate,
+        groups: usize,
+        for_total: bool,
+    ) -> Result<ArrayRef> {
         match self {
             Self::Sum { sums, has_value } => {
                 sums.resize(groups + 1, 0);
                 has_value.resize(groups + 1, false);
-                let nulls = has_value[1..].contains(&false).then(|| NullBuffer::from(&has_value[1..]));
+                let nulls =
+                    has_value[1..].contains(&false).then(|| NullBuffer::from(&has_value[1..]));
                 let sums = if for_total { sums.clone() } else { std::mem::take(sums) };
                 let sums = arrow::buffer::ScalarBuffer::new(sums.into(), 1, groups);
-                Ok(Arc::new(Decimal128Array::new(sums, nulls).with_data_type(aggregate.data_type.clone())))
+                Ok(Arc::new(
+                    Decimal128Array::new(sums, nulls).with_data_type(aggregate.data_type.clone()),
+                ))
             }
             Self::Count(counts) => {
                 counts.resize(groups + 1, 0);
@@ -101,13 +177,26 @@ impl Accumulator {
             }
             Self::DataFusion { function, state, partial } => {
                 // Groups that only the other era of a comparison has are not known to it yet.
-                let nothing: Vec<_> = aggregate.argument_types.iter().map(|kind| arrow::array::new_null_array(kind, 1)).collect();
+                let nothing: Vec<_> = aggregate
+                    .argument_types
+                    .iter()
+                    .map(|kind| arrow::array::new_null_array(kind, 1))
+                    .collect();
                 let accumulator = started(function, state)?;
-                accumulator.update_batch(&nothing, &[0], Some(&BooleanArray::from(vec![false])), groups + 1)?;
+                accumulator.update_batch(
+                    &nothing,
+                    &[0],
+                    Some(&BooleanArray::from(vec![false])),
+                    groups + 1,
+                )?;
                 if !for_total {
                     return Ok(accumulator.evaluate(EmitTo::All)?.slice(1, groups));
                 }
-                *partial = accumulator.state(EmitTo::All)?.iter().map(|column| column.slice(1, groups)).collect();
+                *partial = accumulator
+                    .state(EmitTo::All)?
+                    .iter()
+                    .map(|column| column.slice(1, groups))
+                    .collect();
                 merged(function, partial, &(0..groups).collect::<Vec<_>>(), groups)
             }
         }
@@ -119,17 +208,29 @@ impl Accumulator {
         let count = |count: i64| Arc::new(Int64Array::from(vec![count]));
         Ok(match self {
             Self::Sum { sums, has_value } => {
-                let sum = kept_groups().filter(|position| has_value[position + 1]).map(|position| sums[position + 1]).reduce(|a, b| a + b);
-                Arc::new(Decimal128Array::from(vec![sum]).with_data_type(aggregate.data_type.clone()))
+                let sum = kept_groups()
+                    .filter(|position| has_value[position + 1])
+                    .map(|position| sums[position + 1])
+                    .reduce(|a, b| a + b);
+                Arc::new(
+                    Decimal128Array::from(vec![sum]).with_data_type(aggregate.data_type.clone()),
+                )
             }
             Self::Count(counts) => count(kept_groups().map(|position| counts[position + 1]).sum()),
             Self::Distinct(pairs) => {
-                let codes = pairs.iter().filter(|&pair| kept[(pair >> 32) as usize - 1]).map(|&pair| pair as u32);
+                let codes = pairs
+                    .iter()
+                    .filter(|&pair| kept[(pair >> 32) as usize - 1])
+                    .map(|&pair| pair as u32);
                 count(codes.collect::<HashSet<u32, RandomState>>().len() as i64)
             }
             Self::DataFusion { function, partial, .. } => {
-                let positions = UInt32Array::from_iter_values(kept_groups().map(|position| position as u32));
-                let partial = partial.iter().map(|column| take(column, &positions, None)).collect::<Result<Vec<_>, _>>()?;
+                let positions =
+                    UInt32Array::from_iter_values(kept_groups().map(|position| position as u32));
+                let partial = partial
+                    .iter()
+                    .map(|column| take(column, &positions, None))
+                    .collect::<Result<Vec<_>, _>>()?;
                 merged(function, &partial, &vec![0; positions.len()], 1)?
             }
         })
@@ -146,7 +247,13 @@ impl Accumulator {
 }
 
 #[inline]
-fn add_up<T: Copy + Into<i128>>(sums: &mut [i128], has_value: &mut [bool], groups: &[u32], values: &[T], nulls: Option<NullBuffer>) {
+fn add_up<T: Copy + Into<i128>>(
+    sums: &mut [i128],
+    has_value: &mut [bool],
+    groups: &[u32],
+    values: &[T],
+    nulls: Option<NullBuffer>,
+) {
     let has_value = &mut has_value[..sums.len()];
     let mut add = |group: u32, value: T| {
         sums[group as usize] += value.into();
@@ -166,14 +273,22 @@ fn fresh(function: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn GroupsAccumula
     Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())))
 }
 
-fn started<'a>(function: &Arc<AggregateFunctionExpr>, state: &'a mut Option<Box<dyn GroupsAccumulator>>) -> Result<&'a mut Box<dyn GroupsAccumulator>> {
+fn started<'a>(
+    function: &Arc<AggregateFunctionExpr>,
+    state: &'a mut Option<Box<dyn GroupsAccumulator>>,
+) -> Result<&'a mut Box<dyn GroupsAccumulator>> {
     Ok(match state {
         Some(state) => state,
         None => state.insert(fresh(function)?),
     })
 }
 
-fn merged(function: &Arc<AggregateFunctionExpr>, partial: &[ArrayRef], into: &[usize], groups: usize) -> Result<ArrayRef> {
+fn merged(
+    function: &Arc<AggregateFunctionExpr>,
+    partial: &[ArrayRef],
+    into: &[usize],
+    groups: usize,
+) -> Result<ArrayRef> {
     let mut accumulator = fresh(function)?;
     accumulator.merge_batch(partial, into, groups)?;
     accumulator.evaluate(EmitTo::All)

@@ -54,7 +54,14 @@ impl Coders {
             coders[row_expr].get_or_insert_with(|| {
                 let interner = Interner::new(&definition.expression.data_type);
                 let combinations = Combinations::new(definition.memoised_by.len());
-                Box::new(Coder { interner, wanted: 0..0, codes: Vec::new(), combinations, memo: Vec::new(), finished: OnceCell::new() })
+                Box::new(Coder {
+                    interner,
+                    wanted: 0..0,
+                    codes: Vec::new(),
+                    combinations,
+                    memo: Vec::new(),
+                    finished: OnceCell::new(),
+                })
             });
         }
         Self(coders)
@@ -63,7 +70,11 @@ impl Coders {
     /// Asks for the codes of `rows` in the coming frame.
     pub fn want(&mut self, row_expr: usize, rows: &Range<usize>) {
         if let Some(Coder { wanted, .. }) = self.0[row_expr].as_deref_mut() {
-            *wanted = if Range::is_empty(wanted) { rows.clone() } else { wanted.start.min(rows.start)..wanted.end.max(rows.end) };
+            *wanted = if Range::is_empty(wanted) {
+                rows.clone()
+            } else {
+                wanted.start.min(rows.start)..wanted.end.max(rows.end)
+            };
         }
     }
 
@@ -71,13 +82,19 @@ impl Coders {
     pub fn code(&mut self, frame: &mut Frame, account_stamp: u32) -> Result<()> {
         for row_expr in 0..self.0.len() {
             let (earlier, rest) = self.0.split_at_mut(row_expr);
-            let Some(coder) = rest[0].as_deref_mut().filter(|coder| !coder.wanted.is_empty()) else { continue };
+            let Some(coder) = rest[0].as_deref_mut().filter(|coder| !coder.wanted.is_empty())
+            else {
+                continue;
+            };
             let (definition, rows) = (&frame.dataset().row_exprs[row_expr], coder.wanted.clone());
             if definition.memoised_by.is_empty() {
-                coder.codes = coder.interner.intern(&frame.value(row_expr)?.slice(rows.start, rows.len()));
+                coder.codes =
+                    coder.interner.intern(&frame.value(row_expr)?.slice(rows.start, rows.len()));
                 continue;
             }
-            let root = |&root: &usize| earlier[root].as_ref().map(|root| (root.codes(&rows), root.interner.len()));
+            let root = |&root: &usize| {
+                earlier[root].as_ref().map(|root| (root.codes(&rows), root.interner.len()))
+            };
             let mut numbers = Vec::new();
             let (keys, distinct) = match definition.memoised_by.as_slice() {
                 [only] => root(only).unwrap_or_default(),

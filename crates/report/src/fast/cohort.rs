@@ -26,7 +26,10 @@ pub(super) struct Cohort<'a> {
 impl<'a> Cohort<'a> {
     pub fn new(plans: Vec<(usize, &'a Plan)>) -> Self {
         let members: Vec<Member> = plans.iter().map(|(_, plan)| Member::new(plan)).collect();
-        let coders = Coders::new(&plans[0].1.dataset, members.iter().flat_map(|member| &member.coded).copied());
+        let coders = Coders::new(
+            &plans[0].1.dataset,
+            members.iter().flat_map(|member| &member.coded).copied(),
+        );
         Self { plans, members, coders, account: None, account_stamp: 0, bytes: 0 }
     }
 
@@ -42,24 +45,43 @@ impl<'a> Cohort<'a> {
     /// Gets ready for a table's rows, and gives the times that its reports want.
     pub fn start_table(&mut self, table: &Table) -> impl Iterator<Item = RangeInclusive<i64>> {
         for member in &mut self.members {
-            member.times = member.plan.eras().map(|(days, _)| time_bounds(table, days, &member.plan.scope.zone)).collect();
+            member.times = member
+                .plan
+                .eras()
+                .map(|(days, _)| time_bounds(table, days, &member.plan.scope.zone))
+                .collect();
         }
         self.members.iter().flat_map(|member| member.times.iter().cloned())
     }
 
     /// `rows` are one account's, in time order.
-    pub fn add(&mut self, layout: &FactLayout, account: &AccountId, rows: &RecordBatch) -> Result<()> {
+    pub fn add(
+        &mut self,
+        layout: &FactLayout,
+        account: &AccountId,
+        rows: &RecordBatch,
+    ) -> Result<()> {
         if self.account.as_ref() != Some(account) {
             self.account = Some(account.clone());
             self.account_stamp += 1;
         }
         let plan = self.plan();
-        for (position, ((_, shift), era)) in plan.eras().zip([Era::Current, Era::Earlier]).enumerate() {
-            let wanted: Vec<_> = self.members.iter().map(|member| layout.rows_within(rows, &member.times[position])).collect();
+        for (position, ((_, shift), era)) in
+            plan.eras().zip([Era::Current, Era::Earlier]).enumerate()
+        {
+            let wanted: Vec<_> = self
+                .members
+                .iter()
+                .map(|member| layout.rows_within(rows, &member.times[position]))
+                .collect();
             let nonempty = wanted.iter().filter(|rows| !rows.is_empty()).cloned();
-            let Some(hull) = nonempty.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else { continue };
-            let narrowed = (hull.len() < rows.num_rows()).then(|| rows.slice(hull.start, hull.len()));
-            let mut frame = Frame::new(layout, narrowed.as_ref().unwrap_or(rows), &plan.scope.zone, shift);
+            let Some(hull) = nonempty.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else {
+                continue;
+            };
+            let narrowed =
+                (hull.len() < rows.num_rows()).then(|| rows.slice(hull.start, hull.len()));
+            let mut frame =
+                Frame::new(layout, narrowed.as_ref().unwrap_or(rows), &plan.scope.zone, shift);
             let mut active: Vec<_> = (self.members.iter_mut().zip(wanted))
                 .filter(|(_, rows)| !rows.is_empty())
                 .map(|(member, rows)| (member, rows.start - hull.start..rows.end - hull.start))
@@ -71,7 +93,8 @@ impl<'a> Cohort<'a> {
             for (member, rows) in &mut active {
                 member.add(&mut frame, &self.coders, rows, era)?;
             }
-            self.bytes = self.coders.end_frame() + self.members.iter().map(Member::bytes).sum::<usize>();
+            self.bytes =
+                self.coders.end_frame() + self.members.iter().map(Member::bytes).sum::<usize>();
         }
         Ok(())
     }

@@ -30,19 +30,29 @@ impl<'a> Grouped<'a> {
         let aggregates = &plan.dataset.aggregates;
         let mut results = Vec::with_capacity(member.accumulators.len());
         for (aggregate, accumulator) in &mut member.accumulators {
-            results.push((*aggregate, accumulator.results(&aggregates[*aggregate], groups, plan.total_label.is_some())?));
+            results.push((
+                *aggregate,
+                accumulator.results(&aggregates[*aggregate], groups, plan.total_label.is_some())?,
+            ));
         }
         let metrics = metrics_of(plan, &results, groups)?;
 
         let mut kept = vec![true; groups];
         for (metric, predicate) in &plan.group_filters {
-            kept.iter_mut().zip(predicate.test(&metrics[*metric])?).for_each(|(kept, passes)| *kept &= passes);
+            kept.iter_mut()
+                .zip(predicate.test(&metrics[*metric])?)
+                .for_each(|(kept, passes)| *kept &= passes);
         }
         let ordinals = plan.order.iter().map(|&(slot, descending)| match slot {
             Slot::Metric(metric) => Ordinals::of(&metrics[metric], descending),
             Slot::Dimension(dimension) => {
                 let coder = &coders[plan.dimensions[dimension]];
-                Ordinals::of_codes(member.group_codes[dimension].iter().copied(), &coder.values_and_ranks().1, coder.interner.null_code(), descending)
+                Ordinals::of_codes(
+                    member.group_codes[dimension].iter().copied(),
+                    &coder.values_and_ranks().1,
+                    coder.interner.null_code(),
+                    descending,
+                )
             }
         });
         let mut order = sorted_order(&ordinals.collect::<Vec<_>>(), groups);
@@ -50,12 +60,21 @@ impl<'a> Grouped<'a> {
 
         let mut total = None;
         if plan.total_label.is_some() && !order.is_empty() {
-            let of_kept = member.accumulators.iter().map(|(aggregate, accumulator)| Ok((*aggregate, accumulator.total(&aggregates[*aggregate], &kept)?)));
+            let of_kept = member.accumulators.iter().map(|(aggregate, accumulator)| {
+                Ok((*aggregate, accumulator.total(&aggregates[*aggregate], &kept)?))
+            });
             total = Some(metrics_of(plan, &of_kept.collect::<Result<Vec<_>>>()?, 1)?);
         }
         order.truncate(plan.limit.unwrap_or(usize::MAX));
-        let values = plan.dimensions.iter().map(|&dimension| &coders[dimension].values_and_ranks().0);
-        Ok(Self { plan, dimensions: values.zip(member.group_codes).collect(), metrics, order, total })
+        let values =
+            plan.dimensions.iter().map(|&dimension| &coders[dimension].values_and_ranks().0);
+        Ok(Self {
+            plan,
+            dimensions: values.zip(member.group_codes).collect(),
+            metrics,
+            order,
+            total,
+        })
     }
 
     pub fn write(self, sink: &mut dyn RowSink) -> Result<u64> {
@@ -65,7 +84,13 @@ impl<'a> Grouped<'a> {
                 Slot::Metric(metric) => take(&self.metrics[metric], &positions, None),
                 Slot::Dimension(dimension) => {
                     let (values, codes) = &self.dimensions[dimension];
-                    take(values, &UInt32Array::from_iter_values(groups.iter().map(|&group| codes[group as usize])), None)
+                    take(
+                        values,
+                        &UInt32Array::from_iter_values(
+                            groups.iter().map(|&group| codes[group as usize]),
+                        ),
+                        None,
+                    )
                 }
             });
             sink.rows(&columns.collect::<Result<Vec<_>, _>>()?)?;
@@ -78,8 +103,13 @@ impl<'a> Grouped<'a> {
 }
 
 fn metrics_of(plan: &Plan, results: &[(usize, ArrayRef)], groups: usize) -> Result<Vec<ArrayRef>> {
-    let result = &mut |aggregate: usize| Ok(results[results.partition_point(|(known, _)| *known < aggregate)].1.clone());
-    plan.metrics.iter().map(|&metric| Ok(plan.dataset.metrics[metric].expression.evaluate(groups, result)?)).collect()
+    let result = &mut |aggregate: usize| {
+        Ok(results[results.partition_point(|(known, _)| *known < aggregate)].1.clone())
+    };
+    plan.metrics
+        .iter()
+        .map(|&metric| Ok(plan.dataset.metrics[metric].expression.evaluate(groups, result)?))
+        .collect()
 }
 
 impl Plan {

@@ -18,12 +18,20 @@ pub(super) struct Combinations {
 
 impl Combinations {
     pub fn new(columns: usize) -> Self {
-        Self { first: Vec::new(), first_count: 0, further: (1..columns).map(|_| HashMap::default()).collect() }
+        Self {
+            first: Vec::new(),
+            first_count: 0,
+            further: (1..columns).map(|_| HashMap::default()).collect(),
+        }
     }
 
     /// Replaces each of `numbers` that is not [`NOWHERE`] with that of its row's combination.
     /// Each column comes with how many codes it has.
-    pub fn number<'a>(&mut self, numbers: &mut [u32], mut columns: impl Iterator<Item = (&'a [u32], usize)>) {
+    pub fn number<'a>(
+        &mut self,
+        numbers: &mut [u32],
+        mut columns: impl Iterator<Item = (&'a [u32], usize)>,
+    ) {
         let Some((codes, distinct)) = columns.next() else { return };
         self.first.resize(distinct, NOWHERE);
         for (number, &code) in numbers.iter_mut().zip(codes) {
@@ -38,7 +46,9 @@ impl Combinations {
             if pairs.is_empty() {
                 pairs.reserve(numbers.len().min(1024) / 2);
             }
-            for (number, &code) in numbers.iter_mut().zip(codes).filter(|(number, _)| **number != NOWHERE) {
+            for (number, &code) in
+                numbers.iter_mut().zip(codes).filter(|(number, _)| **number != NOWHERE)
+            {
                 let next = pairs.len() as u32 + 1;
                 *number = *pairs.entry(u64::from(*number) << 32 | u64::from(code)).or_insert(next);
             }

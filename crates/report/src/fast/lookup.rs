@@ -33,23 +33,40 @@ pub(super) struct Lookup {
 }
 
 impl Lookup {
-    fn read(snapshot: &Snapshot, key: &[usize], columns: Vec<usize>, selection: &Selection) -> Result<Self> {
+    fn read(
+        snapshot: &Snapshot,
+        key: &[usize],
+        columns: Vec<usize>,
+        selection: &Selection,
+    ) -> Result<Self> {
         let schema = Arc::new(snapshot.schema.project(&columns)?);
         let mut batches = Vec::new();
         snapshot.scan_batches(selection, &schema, |rows, _| {
             // Views would otherwise keep whole pages alive.
-            let compact = |column: &ArrayRef| column.as_string_view_opt().map_or(column.clone(), |texts| Arc::new(texts.gc()));
-            batches.push(RecordBatch::try_new(schema.clone(), rows.columns().iter().map(compact).collect())?);
+            let compact = |column: &ArrayRef| {
+                column.as_string_view_opt().map_or(column.clone(), |texts| Arc::new(texts.gc()))
+            };
+            batches.push(RecordBatch::try_new(
+                schema.clone(),
+                rows.columns().iter().map(compact).collect(),
+            )?);
             Ok::<_, LakeError>(())
         })?;
         let rows = concat_batches(&schema, &batches)?;
         drop(batches);
-        let key: Vec<ArrayRef> = key.iter().map(|column| rows.column(columns.partition_point(|held| held < column)).clone()).collect();
-        let converter = RowConverter::new(key.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
+        let key: Vec<ArrayRef> = key
+            .iter()
+            .map(|column| rows.column(columns.partition_point(|held| held < column)).clone())
+            .collect();
+        let converter = RowConverter::new(
+            key.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
+        )?;
         let (keys, hasher) = (converter.convert_columns(&key)?, RandomState::default());
         let hash = |row: &u32| hasher.hash_one(keys.row(*row as usize).data());
         let mut index = HashTable::with_capacity(rows.num_rows());
-        for row in (0..rows.num_rows() as u32).filter(|&row| key.iter().all(|column| column.is_valid(row as usize))) {
+        for row in (0..rows.num_rows() as u32)
+            .filter(|&row| key.iter().all(|column| column.is_valid(row as usize)))
+        {
             index.insert_unique(hash(&row), row, hash);
         }
         Ok(Self { rows, columns, converter, keys, index, hasher })
@@ -62,7 +79,10 @@ impl Lookup {
     /// The row that has each key, or null.
     pub fn find(&self, key: &[ArrayRef]) -> datafusion::common::Result<UInt32Array> {
         let wanted = self.converter.convert_columns(key)?;
-        let find = |key: arrow::row::Row| self.index.find(self.hasher.hash_one(key.data()), |&row| self.keys.row(row as usize) == key);
+        let find = |key: arrow::row::Row| {
+            self.index
+                .find(self.hasher.hash_one(key.data()), |&row| self.keys.row(row as usize) == key)
+        };
         Ok(wanted.iter().map(|key| find(key).copied()).collect())
     }
 }
@@ -79,16 +99,32 @@ struct Entry {
 
 impl Lookups {
     /// By join, a lookup that holds at least the plans' accounts.
-    pub(super) fn for_plans(&self, plans: &[(usize, &Plan)], tables: &Tables) -> Result<Vec<Option<Arc<Lookup>>>> {
-        let lookup = |(join, snapshot): (usize, &Option<Arc<Snapshot>>)| snapshot.as_ref().map(|snapshot| self.lookup(plans, join, snapshot)).transpose();
+    pub(super) fn for_plans(
+        &self,
+        plans: &[(usize, &Plan)],
+        tables: &Tables,
+    ) -> Result<Vec<Option<Arc<Lookup>>>> {
+        let lookup = |(join, snapshot): (usize, &Option<Arc<Snapshot>>)| {
+            snapshot.as_ref().map(|snapshot| self.lookup(plans, join, snapshot)).transpose()
+        };
         tables.joined.iter().enumerate().map(lookup).collect()
     }
 
-    fn lookup(&self, plans: &[(usize, &Plan)], join: usize, snapshot: &Arc<Snapshot>) -> Result<Arc<Lookup>> {
+    fn lookup(
+        &self,
+        plans: &[(usize, &Plan)],
+        join: usize,
+        snapshot: &Arc<Snapshot>,
+    ) -> Result<Arc<Lookup>> {
         let dataset = &plans[0].1.dataset;
         let key: Vec<usize> = dataset.joins[join].on.iter().map(|(column, _)| *column).collect();
         let columns = sorted(columns_used(dataset, join).chain(key.iter().copied()));
-        let entry = self.0.lock().entry((snapshot.table.name.clone(), columns.clone())).or_default().clone();
+        let entry = self
+            .0
+            .lock()
+            .entry((snapshot.table.name.clone(), columns.clone()))
+            .or_default()
+            .clone();
         let mut entry = entry.lock();
         match &entry.whole {
             Some((cached, lookup)) if Arc::ptr_eq(cached, snapshot) => return Ok(lookup.clone()),
@@ -101,16 +137,22 @@ impl Lookups {
             return Ok(entry.whole.insert((snapshot.clone(), lookup)).1.clone());
         }
         drop(entry);
-        let accounts: Option<Vec<_>> = plans.iter().map(|(_, plan)| plan.accounts_in(&snapshot.table)).collect();
-        let selection = Selection { accounts: accounts.map(|accounts| sorted(accounts.concat())), ..Selection::ALL };
+        let accounts: Option<Vec<_>> =
+            plans.iter().map(|(_, plan)| plan.accounts_in(&snapshot.table)).collect();
+        let selection = Selection {
+            accounts: accounts.map(|accounts| sorted(accounts.concat())),
+            ..Selection::ALL
+        };
         Ok(Arc::new(Lookup::read(snapshot, &key, columns, &selection)?))
     }
 }
 
 /// The columns of a joined table that any of the dataset's fields reads.
 fn columns_used(dataset: &Dataset, wanted: usize) -> impl Iterator<Item = usize> {
-    inputs_of(dataset, 0..dataset.row_exprs.len()).into_iter().filter_map(move |input| match dataset.inputs[input].source {
-        Source::Joined { join, column } if join == wanted => Some(column),
-        _ => None,
-    })
+    inputs_of(dataset, 0..dataset.row_exprs.len()).into_iter().filter_map(
+        move |input| match dataset.inputs[input].source {
+            Source::Joined { join, column } if join == wanted => Some(column),
+            _ => None,
+        },
+    )
 }

@@ -34,19 +34,31 @@ impl<'a> Member<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         let dataset = &plan.dataset;
         let aggregates = plan.aggregates();
-        let distinct = aggregates.iter().map(|&aggregate| &dataset.aggregates[aggregate]).filter(|aggregate| matches!(aggregate.kernel, Kernel::CountDistinct));
+        let distinct = aggregates
+            .iter()
+            .map(|&aggregate| &dataset.aggregates[aggregate])
+            .filter(|aggregate| matches!(aggregate.kernel, Kernel::CountDistinct));
         let direct = (plan.dimensions.iter().copied())
             .chain(plan.row_filters.iter().map(|filter| filter.0))
             .chain(distinct.map(|aggregate| aggregate.call.arguments[0]));
-        let coded = sorted(direct.flat_map(|row_expr| dataset.row_exprs[row_expr].memoised_by.iter().copied().chain([row_expr])));
+        let coded = sorted(direct.flat_map(|row_expr| {
+            dataset.row_exprs[row_expr].memoised_by.iter().copied().chain([row_expr])
+        }));
 
         let one_account = plan.scope.accounts.as_ref().is_some_and(|accounts| accounts.len() == 1);
         let follows_from_others = |&dimension: &usize| {
             let row_expr = &dataset.row_exprs[dimension];
             let roots = &row_expr.memoised_by;
-            !roots.is_empty() && roots.iter().all(|root| plan.dimensions.contains(root)) && (one_account || !row_expr.per_account)
+            !roots.is_empty()
+                && roots.iter().all(|root| plan.dimensions.contains(root))
+                && (one_account || !row_expr.per_account)
         };
-        let keys: Vec<usize> = plan.dimensions.iter().copied().filter(|dimension| !follows_from_others(dimension)).collect();
+        let keys: Vec<usize> = plan
+            .dimensions
+            .iter()
+            .copied()
+            .filter(|dimension| !follows_from_others(dimension))
+            .collect();
         Self {
             plan,
             coded,
@@ -56,20 +68,41 @@ impl<'a> Member<'a> {
             passing: vec![Vec::new(); plan.row_filters.len()],
             groups: 0,
             group_codes: vec![Vec::new(); plan.dimensions.len()],
-            accumulators: aggregates.into_iter().map(|aggregate| (aggregate, Accumulator::new(&dataset.aggregates[aggregate]))).collect(),
+            accumulators: aggregates
+                .into_iter()
+                .map(|aggregate| (aggregate, Accumulator::new(&dataset.aggregates[aggregate])))
+                .collect(),
         }
     }
 
-    pub fn add(&mut self, frame: &mut Frame, coders: &Coders, rows: &Range<usize>, era: Era) -> Result<()> {
+    pub fn add(
+        &mut self,
+        frame: &mut Frame,
+        coders: &Coders,
+        rows: &Range<usize>,
+        era: Era,
+    ) -> Result<()> {
         let mut groups = vec![1; rows.len()];
-        for ((row_expr, predicate), passing) in self.plan.row_filters.iter().zip(&mut self.passing) {
+        for ((row_expr, predicate), passing) in self.plan.row_filters.iter().zip(&mut self.passing)
+        {
             let coder = &coders[*row_expr];
             if passing.len() < coder.interner.len() {
-                passing.extend(predicate.test(&coder.interner.values_from(passing.len()))?.into_iter().map(u32::from));
+                passing.extend(
+                    predicate
+                        .test(&coder.interner.values_from(passing.len()))?
+                        .into_iter()
+                        .map(u32::from),
+                );
             }
-            groups.iter_mut().zip(coder.codes(rows)).for_each(|(group, &code)| *group &= passing[code as usize]);
+            groups
+                .iter_mut()
+                .zip(coder.codes(rows))
+                .for_each(|(group, &code)| *group &= passing[code as usize]);
         }
-        self.combinations.number(&mut groups, self.keys.iter().map(|&key| (coders[key].codes(rows), coders[key].interner.len())));
+        self.combinations.number(
+            &mut groups,
+            self.keys.iter().map(|&key| (coders[key].codes(rows), coders[key].interner.len())),
+        );
 
         let (mut first_rows, mut known) = (Vec::new(), self.groups as u32);
         for (row, &group) in groups.iter().enumerate() {

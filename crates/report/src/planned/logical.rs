@@ -49,23 +49,38 @@ impl<'a> Queries<'a> {
             rows = reader.join(rows, join, snapshot.as_deref())?;
         }
         for (row_expr, predicate) in &plan.row_filters {
-            rows = rows.filter(predicate.logical(dataset.row_exprs[*row_expr].expression.logical.clone())?)?;
+            rows = rows.filter(
+                predicate.logical(dataset.row_exprs[*row_expr].expression.logical.clone())?,
+            )?;
         }
         // Named here, since a grouping tells its expressions apart by how they print.
         let kept = rows.schema().columns().into_iter().map(Expr::Column);
         let dimensions = plan.dimensions.iter().enumerate().map(|(position, &row_expr)| {
-            dataset.row_exprs[row_expr].expression.logical.clone().alias(name_of(Slot::Dimension(position)))
+            dataset.row_exprs[row_expr]
+                .expression
+                .logical
+                .clone()
+                .alias(name_of(Slot::Dimension(position)))
         });
         Ok(Self { plan, rows: rows.project(kept.chain(dimensions).collect::<Vec<_>>())? })
     }
 
     pub fn rows(&self) -> Result<LogicalPlan> {
-        let order = self.plan.order.iter().map(|&(slot, descending)| column(name_of(slot)).sort(!descending, false));
+        let order = self
+            .plan
+            .order
+            .iter()
+            .map(|&(slot, descending)| column(name_of(slot)).sort(!descending, false));
         let mut groups = self.passing_groups()?;
         if !self.plan.order.is_empty() {
             groups = groups.sort(order)?;
         }
-        let shown = self.plan.columns.iter().enumerate().map(|(position, &slot)| column(name_of(slot)).alias(position.to_string()));
+        let shown = self
+            .plan
+            .columns
+            .iter()
+            .enumerate()
+            .map(|(position, &slot)| column(name_of(slot)).alias(position.to_string()));
         Ok(groups.limit(0, self.plan.limit)?.project(shown)?.build()?)
     }
 
@@ -75,9 +90,19 @@ impl<'a> Queries<'a> {
         if !self.plan.group_filters.is_empty() {
             let own: Vec<String> = self.dimensions().collect();
             let passing: Vec<String> = own.iter().map(|name| format!("{name} passing")).collect();
-            let groups = self.passing_groups()?.project(own.iter().zip(&passing).map(|(own, passing)| column(own).alias(passing)))?;
-            let keys = |names: Vec<String>| names.into_iter().map(Column::new_unqualified).collect::<Vec<_>>();
-            rows = rows.join_detailed(groups.build()?, JoinType::LeftSemi, (keys(own), keys(passing)), None, NullEquality::NullEqualsNull)?;
+            let groups = self.passing_groups()?.project(
+                own.iter().zip(&passing).map(|(own, passing)| column(own).alias(passing)),
+            )?;
+            let keys = |names: Vec<String>| {
+                names.into_iter().map(Column::new_unqualified).collect::<Vec<_>>()
+            };
+            rows = rows.join_detailed(
+                groups.build()?,
+                JoinType::LeftSemi,
+                (keys(own), keys(passing)),
+                None,
+                NullEquality::NullEqualsNull,
+            )?;
         }
         Ok(self.metrics(rows, Vec::new())?.build()?)
     }
@@ -87,7 +112,8 @@ impl<'a> Queries<'a> {
     }
 
     fn passing_groups(&self) -> Result<LogicalPlanBuilder> {
-        let mut groups = self.metrics(self.rows.clone(), self.dimensions().map(column).collect())?;
+        let mut groups =
+            self.metrics(self.rows.clone(), self.dimensions().map(column).collect())?;
         for (metric, predicate) in &self.plan.group_filters {
             groups = groups.filter(predicate.logical(column(name_of(Slot::Metric(*metric))))?)?;
         }
@@ -97,7 +123,9 @@ impl<'a> Queries<'a> {
     fn metrics(&self, rows: LogicalPlanBuilder, by: Vec<Expr>) -> Result<LogicalPlanBuilder> {
         let (plan, dataset) = (self.plan, &self.plan.dataset);
         let aggregates = plan.aggregates().into_iter().map(|position| {
-            dataset.aggregates[position].logical(&dataset.row_exprs, plan.earlier.map(|_| EARLIER)).alias(Aggregate::name(position))
+            dataset.aggregates[position]
+                .logical(&dataset.row_exprs, plan.earlier.map(|_| EARLIER))
+                .alias(Aggregate::name(position))
         });
         // With nothing to group by, SQL gives a row even for no rows, but an empty report has none.
         let row_count = by.is_empty().then(|| count(column(EARLIER)).alias(ROW_COUNT));
@@ -108,7 +136,11 @@ impl<'a> Queries<'a> {
             rest.push(column(ROW_COUNT));
         }
         let metrics = plan.metrics.iter().enumerate().map(|(position, &metric)| {
-            dataset.metrics[metric].expression.logical.clone().alias(name_of(Slot::Metric(position)))
+            dataset.metrics[metric]
+                .expression
+                .logical
+                .clone()
+                .alias(name_of(Slot::Metric(position)))
         });
         Ok(groups.project(metrics.chain(rest))?)
     }
@@ -125,39 +157,59 @@ impl Reader<'_> {
     /// The rows of the report's accounts in `days`.
     fn scan(&self, snapshot: &Snapshot, days: Days) -> Result<LogicalPlanBuilder> {
         let table = &snapshot.table;
-        let selection = Selection { accounts: self.plan.accounts_in(table), times: time_bounds(table, days, &self.plan.scope.zone) };
+        let selection = Selection {
+            accounts: self.plan.accounts_in(table),
+            times: time_bounds(table, days, &self.plan.scope.zone),
+        };
         let source = provider_as_source(self.planner.provider(snapshot, &selection)?);
-        let mut rows = LogicalPlanBuilder::scan(TableReference::bare(table.name.clone()), source, None)?;
+        let mut rows =
+            LogicalPlanBuilder::scan(TableReference::bare(table.name.clone()), source, None)?;
         if let Some((name, accounts)) = table.account.as_ref().zip(selection.accounts) {
             let values = accounts.into_iter().map(|account| match account {
                 AccountId::Int(id) => lit(id),
                 other => lit(ScalarValue::Utf8View(Some(other.to_string()))),
             });
             let values: Vec<Expr> = values.collect();
-            rows = rows.filter(if values.is_empty() { lit(false) } else { column(name).in_list(values, false) })?;
+            rows = rows.filter(if values.is_empty() {
+                lit(false)
+            } else {
+                column(name).in_list(values, false)
+            })?;
         }
         if let Some(name) = table.range_column().filter(|_| days != Days::ALL) {
-            let [first, last] = [*selection.times.start(), *selection.times.end()].map(|time| match table.has_timestamps() {
-                true => lit(ScalarValue::TimestampMicrosecond(Some(time), Some("UTC".into()))),
-                false => lit(ScalarValue::Date32(Some(time as i32))),
+            let [first, last] = [*selection.times.start(), *selection.times.end()].map(|time| {
+                match table.has_timestamps() {
+                    true => lit(ScalarValue::TimestampMicrosecond(Some(time), Some("UTC".into()))),
+                    false => lit(ScalarValue::Date32(Some(time as i32))),
+                }
             });
             rows = rows.filter(column(name).between(first, last))?;
         }
         Ok(rows)
     }
 
-    fn facts(&self, position: usize, snapshot: &Snapshot, days: Days, shift: Shift, is_earlier: bool) -> Result<LogicalPlanBuilder> {
+    fn facts(
+        &self,
+        position: usize,
+        snapshot: &Snapshot,
+        days: Days,
+        shift: Shift,
+        is_earlier: bool,
+    ) -> Result<LogicalPlanBuilder> {
         let mut columns = vec![lit(is_earlier).alias(EARLIER)];
         for input in self.inputs.iter().map(|&input| &self.plan.dataset.inputs[input]) {
             let value = match &input.source {
                 Source::Fact(columns) => match columns[position] {
-                    Some(own) => cast(column(snapshot.schema.field(own).name()), input.data_type.clone()),
+                    Some(own) => {
+                        cast(column(snapshot.schema.field(own).name()), input.data_type.clone())
+                    }
                     None => lit(ScalarValue::try_new_null(&input.data_type)?),
                 },
                 Source::Table => lit(position as i64),
                 Source::Calendar(part) => {
                     let time = column(snapshot.table.range_column().unwrap_or_default());
-                    LocalTime { part: *part, zone: self.plan.scope.zone.clone(), shift }.call(vec![time])
+                    LocalTime { part: *part, zone: self.plan.scope.zone.clone(), shift }
+                        .call(vec![time])
                 }
                 Source::Joined { .. } => continue,
             };
@@ -166,13 +218,20 @@ impl Reader<'_> {
         Ok(self.scan(snapshot, days)?.project(columns)?)
     }
 
-    fn join(&self, rows: LogicalPlanBuilder, join: usize, snapshot: Option<&Snapshot>) -> Result<LogicalPlanBuilder> {
+    fn join(
+        &self,
+        rows: LogicalPlanBuilder,
+        join: usize,
+        snapshot: Option<&Snapshot>,
+    ) -> Result<LogicalPlanBuilder> {
         let dataset = &self.plan.dataset;
         let Some(snapshot) = snapshot else { return Ok(rows) };
         let own = |position: usize| column(snapshot.schema.field(position).name());
         let mut columns: Vec<Expr> = (self.inputs.iter().map(|&input| &dataset.inputs[input]))
             .filter_map(|input| match input.source {
-                Source::Joined { join: from, column } if from == join => Some(own(column).alias(&input.name)),
+                Source::Joined { join: from, column } if from == join => {
+                    Some(own(column).alias(&input.name))
+                }
                 _ => None,
             })
             .collect();
@@ -187,6 +246,11 @@ impl Reader<'_> {
             matched.push(Column::new_unqualified(&dataset.inputs[input].name));
         }
         // A hash join holds its left side in memory, so the facts go on the right.
-        Ok(self.scan(snapshot, Days::ALL)?.project(columns)?.join(rows.build()?, JoinType::Right, (keys, matched), None)?)
+        Ok(self.scan(snapshot, Days::ALL)?.project(columns)?.join(
+            rows.build()?,
+            JoinType::Right,
+            (keys, matched),
+            None,
+        )?)
     }
 }

@@ -34,7 +34,12 @@ pub(crate) struct Planner {
 /// Queries compute on threads of their own, where they cannot hold up the server's.
 fn runtime() -> &'static Handle {
     static RUNTIME: std::sync::LazyLock<Runtime> = std::sync::LazyLock::new(|| {
-        tokio::runtime::Builder::new_multi_thread().thread_name("datafusion").thread_stack_size(8 << 20).enable_all().build().expect("threads can be started")
+        tokio::runtime::Builder::new_multi_thread()
+            .thread_name("datafusion")
+            .thread_stack_size(8 << 20)
+            .enable_all()
+            .build()
+            .expect("threads can be started")
     });
     RUNTIME.handle()
 }
@@ -49,7 +54,10 @@ impl QueryResult {
     fn start(query: DataFrame) -> Result<Self> {
         let stream = runtime().block_on(query.execute_stream())?;
         let schema = stream.schema();
-        let headings = schema.fields().iter().map(|field| Heading { name: field.name().clone(), data_type: field.data_type().clone() });
+        let headings = schema.fields().iter().map(|field| Heading {
+            name: field.name().clone(),
+            data_type: field.data_type().clone(),
+        });
         Ok(Self { headings: headings.collect(), stream })
     }
 
@@ -76,54 +84,100 @@ impl Planner {
     fn context(&self, config: SessionConfig, joined_rows: u64) -> Result<SessionContext> {
         let threads = config.target_partitions().min(MOST_THREADS);
         let memory = threads * BYTES_PER_THREAD + joined_rows as usize * BYTES_PER_JOINED_ROW;
-        let environment = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory))).with_temp_file_path(self.lake.scratch());
-        let config = config.with_target_partitions(threads).with_sort_spill_reservation_bytes(2 << 20);
+        let environment = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(memory)))
+            .with_temp_file_path(self.lake.scratch());
+        let config =
+            config.with_target_partitions(threads).with_sort_spill_reservation_bytes(2 << 20);
         let context = SessionContext::new_with_config_rt(config, environment.build_arc()?);
-        context.register_object_store(&self.lake.storage().url(""), self.lake.storage().object_store());
+        context.register_object_store(
+            &self.lake.storage().url(""),
+            self.lake.storage().object_store(),
+        );
         Ok(context)
     }
 
     pub fn sql(&self, project: &Project, query: &str) -> Result<QueryResult> {
-        let config = SessionConfig::new().with_information_schema(true).set_bool("datafusion.sql_parser.parse_float_as_decimal", true);
+        let config = SessionConfig::new()
+            .with_information_schema(true)
+            .set_bool("datafusion.sql_parser.parse_float_as_decimal", true);
         let state = SessionContext::new_with_config(config.clone()).state();
-        let named = state.resolve_table_references(&state.sql_to_statement(query, &Default::default())?)?;
+        let named =
+            state.resolve_table_references(&state.sql_to_statement(query, &Default::default())?)?;
         let asks_about_all = named.iter().any(|name| name.schema() == Some("information_schema"));
         let mut snapshots = Vec::new();
-        for table in project.tables.values().filter(|table| asks_about_all || named.iter().any(|name| name.table() == table.name)) {
+        for table in project
+            .tables
+            .values()
+            .filter(|table| asks_about_all || named.iter().any(|name| name.table() == table.name))
+        {
             snapshots.push(self.lake.snapshot(table)?);
         }
         // Any of them may be what a join has to hold.
-        let mut context = self.context(config, snapshots.iter().map(|snapshot| snapshot.rows()).sum::<u64>().clamp(1 << 20, 8 << 20))?;
+        let mut context = self.context(
+            config,
+            snapshots.iter().map(|snapshot| snapshot.rows()).sum::<u64>().clamp(1 << 20, 8 << 20),
+        )?;
         context.register_function_rewrite(Arc::new(CheckedIntegers))?;
         for snapshot in snapshots {
             let name = datafusion::common::TableReference::bare(snapshot.table.name.clone());
             context.register_table(name, self.provider(&snapshot, &Selection::ALL)?)?;
         }
-        let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-        let planned = runtime().block_on(context.sql_with_options(query, read_only)).map_err(|error| {
-            let missing = named.iter().find(|name| !project.tables.contains_key(name.table()) && error.to_string().contains(&format!(".{}' not found", name.table())));
-            missing.map_or_else(|| error.into(), |name| ReportError::Refused(Invalid::unknown("", "table", name.table(), project.tables.keys()).message))
-        });
+        let read_only = SQLOptions::new()
+            .with_allow_ddl(false)
+            .with_allow_dml(false)
+            .with_allow_statements(false);
+        let planned =
+            runtime().block_on(context.sql_with_options(query, read_only)).map_err(|error| {
+                let missing = named.iter().find(|name| {
+                    !project.tables.contains_key(name.table())
+                        && error.to_string().contains(&format!(".{}' not found", name.table()))
+                });
+                missing.map_or_else(
+                    || error.into(),
+                    |name| {
+                        ReportError::Refused(
+                            Invalid::unknown("", "table", name.table(), project.tables.keys())
+                                .message,
+                        )
+                    },
+                )
+            });
         QueryResult::start(planned?)
     }
 
-    fn provider(&self, snapshot: &shukei_lake::Snapshot, selection: &Selection) -> Result<Arc<SnapshotTable>> {
+    fn provider(
+        &self,
+        snapshot: &shukei_lake::Snapshot,
+        selection: &Selection,
+    ) -> Result<Arc<SnapshotTable>> {
         Ok(Arc::new(SnapshotTable::new(self.lake.storage(), snapshot, selection)?))
     }
 
-    fn start(&self, plan: LogicalPlan, config: SessionConfig, tables: &Tables) -> Result<QueryResult> {
+    fn start(
+        &self,
+        plan: LogicalPlan,
+        config: SessionConfig,
+        tables: &Tables,
+    ) -> Result<QueryResult> {
         let joined_rows = tables.joined.iter().flatten().map(|snapshot| snapshot.rows()).sum();
         QueryResult::start(DataFrame::new(self.context(config, joined_rows)?.state(), plan))
     }
 }
 
-pub(crate) fn write(planner: &Planner, plan: &Plan, tables: &Tables, sink: &mut dyn RowSink) -> Result<u64> {
+pub(crate) fn write(
+    planner: &Planner,
+    plan: &Plan,
+    tables: &Tables,
+    sink: &mut dyn RowSink,
+) -> Result<u64> {
     let queries = logical::Queries::new(planner, plan, tables)?;
     // The total comes first, since it is what a mix of units most often refuses.
     let mut total = None;
     if plan.total_label.is_some() {
         // The groups that pass may be too many for a hash join, which cannot spill.
-        let config = SessionConfig::new().set_bool("datafusion.optimizer.prefer_hash_join", plan.group_filters.is_empty());
+        let config = SessionConfig::new()
+            .set_bool("datafusion.optimizer.prefer_hash_join", plan.group_filters.is_empty());
         let mut result = planner.start(queries.total()?, config, tables)?;
         while let Some(batch) = result.next()? {
             total = total.or(Some(batch).filter(|batch| batch.num_rows() > 0));

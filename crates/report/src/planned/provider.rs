@@ -29,7 +29,8 @@ impl SnapshotTable {
         let mut files = Vec::new();
         for file in snapshot.files.iter().filter(|file| selection.may_need(file)) {
             let mut listed = PartitionedFile::new("", file.size);
-            listed.object_meta.location = object_store::path::Path::from_url_path(storage.url(&file.object).path())?;
+            listed.object_meta.location =
+                object_store::path::Path::from_url_path(storage.url(&file.object).path())?;
             files.push(listed);
         }
         let store = ObjectStoreUrl::parse(&storage.url("")[..url::Position::BeforePath])?;
@@ -47,14 +48,25 @@ impl TableProvider for SnapshotTable {
         TableType::Base
     }
 
-    async fn scan(&self, state: &dyn Session, projection: Option<&Vec<usize>>, _: &[Expr], limit: Option<usize>) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         if self.files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(project_schema(&self.schema, projection)?)));
         }
-        let config = FileScanConfigBuilder::new(self.store.clone(), Arc::new(ParquetSource::new(self.schema.clone())))
-            .with_file_groups(FileGroup::new(self.files.clone()).split_files(state.config().target_partitions()))
-            .with_projection_indices(projection.cloned())?
-            .with_limit(limit);
+        let config = FileScanConfigBuilder::new(
+            self.store.clone(),
+            Arc::new(ParquetSource::new(self.schema.clone())),
+        )
+        .with_file_groups(
+            FileGroup::new(self.files.clone()).split_files(state.config().target_partitions()),
+        )
+        .with_projection_indices(projection.cloned())?
+        .with_limit(limit);
         Ok(DataSourceExec::from_data_source(config.build()))
     }
 }

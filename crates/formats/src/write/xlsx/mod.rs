@@ -114,7 +114,9 @@ impl<'a> Workbook<'a> {
             for part in [b"<row r=\"", number, b"\">"] {
                 out.extend_from_slice(part);
             }
-            for (position, cells) in columns.iter().enumerate().filter(|(_, cells)| !cells.is_null(row)) {
+            for (position, cells) in
+                columns.iter().enumerate().filter(|(_, cells)| !cells.is_null(row))
+            {
                 for part in [b"<c r=\"", self.letters[position].as_bytes(), number, b"\" s=\""] {
                     out.extend_from_slice(part);
                 }
@@ -147,7 +149,8 @@ impl Format for Workbook<'_> {
         self.end_sheet()?;
         for (path, content) in parts::around_sheets(self.sheets) {
             // Starting a compressor costs more than these few kilobytes do.
-            let stored = zip_entry(1).compression_method(CompressionMethod::Stored).compression_level(None);
+            let stored =
+                zip_entry(1).compression_method(CompressionMethod::Stored).compression_level(None);
             self.zip.start_file(path, stored)?;
             self.zip.write_all(content.as_bytes())?;
         }
@@ -171,7 +174,11 @@ fn cell(cells: &Cells, row: usize, is_id: bool, is_total: bool, out: &mut Vec<u8
         }
         Values::Bool(values) => {
             integer(Style::General.index(is_total), out);
-            let value = if values.value(row) { b"\" t=\"b\"><v>1</v></c>" } else { b"\" t=\"b\"><v>0</v></c>" };
+            let value = if values.value(row) {
+                b"\" t=\"b\"><v>1</v></c>"
+            } else {
+                b"\" t=\"b\"><v>0</v></c>"
+            };
             return out.extend_from_slice(value);
         }
         values => {
@@ -215,7 +222,8 @@ fn inline_text(text: &str, out: &mut Vec<u8>) {
     if text.contains("_x") || text.bytes().any(|byte| byte < b' ') {
         let mut escaped = String::new();
         for (at, character) in text.char_indices() {
-            let is_escape = text[at..].starts_with("_x") && text.as_bytes().get(at + 6) == Some(&b'_');
+            let is_escape =
+                text[at..].starts_with("_x") && text.as_bytes().get(at + 6) == Some(&b'_');
             match is_escape || (character < ' ' && !"\t\n\r".contains(character)) {
                 true => escaped += &format!("_x{:04X}_", u32::from(character)),
                 false => escaped.push(character),
@@ -269,8 +277,10 @@ mod tests {
         workbook.finish().unwrap();
 
         let sheets = Xlsx::new(io::Cursor::new(bytes)).unwrap().worksheets();
-        let cells: Vec<Vec<Data>> =
-            sheets.iter().map(|(_, sheet)| sheet.rows().map(|row| row[0].clone()).collect()).collect();
+        let cells: Vec<Vec<Data>> = sheets
+            .iter()
+            .map(|(_, sheet)| sheet.rows().map(|row| row[0].clone()).collect())
+            .collect();
         let header = Data::String("n".into());
         assert_eq!(cells, [vec![header.clone(), 1.0.into(), 2.0.into()], vec![header, 3.0.into()]]);
     }

@@ -38,9 +38,14 @@ impl Style {
 static STYLES: LazyLock<String> = LazyLock::new(|| {
     const FIRST_OWN_FORMAT: usize = 163;
     let numbers = (0..=MOST_PLACES).map(|places| format!("#,##0.{}", "0".repeat(places)));
-    let codes = ["yyyy\\-mm\\-dd", "yyyy\\-mm\\-dd\\ hh:mm:ss"].map(String::from).into_iter().chain(numbers);
+    let codes = ["yyyy\\-mm\\-dd", "yyyy\\-mm\\-dd\\ hh:mm:ss"]
+        .map(String::from)
+        .into_iter()
+        .chain(numbers);
     let formats: String = (codes.zip(FIRST_OWN_FORMAT + 1..))
-        .map(|(code, id)| format!("<numFmt numFmtId=\"{id}\" formatCode=\"{}\"/>", code.trim_end_matches('.')))
+        .map(|(code, id)| {
+            format!("<numFmt numFmtId=\"{id}\" formatCode=\"{}\"/>", code.trim_end_matches('.'))
+        })
         .collect();
     let cells = |look: &str| -> String {
         let ids = std::iter::once(0).chain((1..Style::COUNT).map(|index| FIRST_OWN_FORMAT + index));
@@ -75,7 +80,10 @@ pub(super) fn sheet_start(widths: &[usize], out: &mut Vec<u8>) -> io::Result<()>
     )?;
     for (width, column) in widths.iter().zip(1..) {
         let width = (width + 2).clamp(8, 60);
-        write!(out, "<col min=\"{column}\" max=\"{column}\" width=\"{width}\" customWidth=\"1\"/>")?;
+        write!(
+            out,
+            "<col min=\"{column}\" max=\"{column}\" width=\"{width}\" customWidth=\"1\"/>"
+        )?;
     }
     out.write_all(b"</cols><sheetData>")
 }
@@ -86,12 +94,16 @@ pub(super) const SHEET_END: &[u8] = b"</sheetData><pageSetup fitToHeight=\"0\"/>
 pub(super) fn around_sheets(sheets: usize) -> [(&'static str, String); 5] {
     let each = |part: &dyn Fn(usize) -> String| (1..=sheets).map(part).collect::<String>();
     let relations = |list: String| {
-        format!("{DECLARATION}<Relationships xmlns=\"{PACKAGE}/relationships\">{list}</Relationships>")
+        format!(
+            "{DECLARATION}<Relationships xmlns=\"{PACKAGE}/relationships\">{list}</Relationships>"
+        )
     };
     let relation = |id: usize, kind: &str, target: &str| {
         format!("<Relationship Id=\"rId{id}\" Type=\"{RELATIONS}/{kind}\" Target=\"{target}\"/>")
     };
-    let content = |path: &str, kind: &str| format!("<Override PartName=\"/xl/{path}.xml\" ContentType=\"{CONTENT}.{kind}+xml\"/>");
+    let content = |path: &str, kind: &str| {
+        format!("<Override PartName=\"/xl/{path}.xml\" ContentType=\"{CONTENT}.{kind}+xml\"/>")
+    };
     let types = format!(
         "{DECLARATION}<Types xmlns=\"{PACKAGE}/content-types\"><Default Extension=\"rels\" \
          ContentType=\"application/vnd.openxmlformats-package.relationships+xml\"/>\
@@ -108,12 +120,16 @@ pub(super) fn around_sheets(sheets: usize) -> [(&'static str, String); 5] {
             format!("<sheet name=\"{name}\" sheetId=\"{sheet}\" r:id=\"rId{sheet}\"/>")
         }),
     );
-    let sheet_relations = each(&|sheet| relation(sheet, "worksheet", &format!("worksheets/sheet{sheet}.xml")));
+    let sheet_relations =
+        each(&|sheet| relation(sheet, "worksheet", &format!("worksheets/sheet{sheet}.xml")));
     [
         ("[Content_Types].xml", types),
         ("_rels/.rels", relations(relation(1, "officeDocument", "xl/workbook.xml"))),
         ("xl/workbook.xml", workbook),
-        ("xl/_rels/workbook.xml.rels", relations(sheet_relations + &relation(sheets + 1, "styles", "styles.xml"))),
+        (
+            "xl/_rels/workbook.xml.rels",
+            relations(sheet_relations + &relation(sheets + 1, "styles", "styles.xml")),
+        ),
         ("xl/styles.xml", STYLES.clone()),
     ]
 }

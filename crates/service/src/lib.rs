@@ -1,0 +1,144 @@
+//! Every use case of Shukei, given a [`Caller`]. Access, limits and the audit trail are decided
+//! here, so the command line and the HTTP API only translate.
+
+mod access;
+mod accounts;
+mod audit;
+mod check;
+mod datasets;
+mod delivery;
+mod error;
+mod job_admin;
+mod keys;
+mod metrics;
+mod page;
+mod rate;
+mod reports;
+mod roles;
+mod schedules;
+mod settings;
+mod tables;
+mod upkeep;
+
+use std::fs;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use access::Caller;
+pub use audit::AuditEntry;
+pub use check::Findings;
+pub use datasets::{DatasetView, FieldView};
+pub use delivery::DeliveryView;
+pub use error::{Result, ServiceError};
+pub use job_admin::JobView;
+pub use keys::{KeyRequest, KeyView, NewKey};
+pub use page::{Page, Paging};
+use parking_lot::{Mutex, RwLock};
+pub use reports::{Download, ReportView};
+pub use roles::Role;
+pub use schedules::{Burst, BurstProgress, BurstSummary, Imported, ScheduleView};
+use settings::Settings;
+use shukei_db::Db;
+use shukei_jobs::{Clock, Jobs};
+use shukei_lake::Lake;
+use shukei_report::{Engine, Route};
+use shukei_storage::Storage;
+pub use tables::{LoadRequest, Loaded};
+use tokio_util::sync::CancellationToken;
+
+/// A project, open. Clones share everything.
+#[derive(Clone)]
+pub struct Service(Arc<Parts>);
+
+/// What a [`Service`] is made of.
+pub struct Parts {
+    folder: PathBuf,
+    settings: RwLock<Arc<Settings>>,
+    db: Db,
+    jobs: Jobs,
+    clock: Clock,
+    lake: Arc<Lake>,
+    engine: Engine,
+    directory: Mutex<Option<Arc<accounts::Directory>>>,
+    secret: tokio::sync::OnceCell<String>,
+    rates: rate::Rates,
+    metrics: metrics::Metrics,
+    stopping: CancellationToken,
+}
+
+impl std::ops::Deref for Service {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Service {
+    /// The folder beside `shukei.yaml` that holds a project's state.
+    pub const STATE_FOLDER: &str = ".shukei";
+
+    pub async fn open(folder: &Path, clock: Clock) -> Result<Self> {
+        let settings = Settings::read(folder)?;
+        let state = folder.join(Self::STATE_FOLDER);
+        if !state.exists() {
+            // It holds every customer's rows, so it is for this user alone, and not for Git.
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&state)?;
+            fs::write(state.join(".gitignore"), "*\n")?;
+        }
+        let db = Db::open(&state).await?;
+        let lake = Arc::new(Lake::new(
+            Storage::local(&state)?,
+            &state.join("scratch"),
+            tokio::runtime::Handle::current(),
+        )?);
+        Ok(Self(Arc::new(Parts {
+            folder: folder.to_owned(),
+            settings: RwLock::new(Arc::new(settings)),
+            jobs: Jobs::new(db.clone(), clock.clone()),
+            engine: Engine::new(lake.clone(), Route::Auto),
+            db,
+            clock,
+            lake,
+            directory: Mutex::default(),
+            secret: Default::default(),
+            rates: Default::default(),
+            metrics: Default::default(),
+            stopping: CancellationToken::new(),
+        })))
+    }
+
+    /// Cancel it to stop the service's roles and to end the waits of its callers.
+    pub fn stopping(&self) -> &CancellationToken {
+        &self.stopping
+    }
+
+    /// Whether it can take requests.
+    pub async fn is_ready(&self) -> bool {
+        !self.stopping.is_cancelled()
+            && self.db.read(shukei_db::sql("SELECT 1 FROM marks LIMIT 1")).await.is_ok()
+    }
+
+    fn settings(&self) -> Arc<Settings> {
+        self.settings.read().clone()
+    }
+
+    /// Runs work that computes or waits on the disk, off the async threads.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Service) -> T + Send + 'static,
+    ) -> T {
+        let service = self.clone();
+        match tokio::task::spawn_blocking(move || work(&service)).await {
+            Ok(value) => value,
+            Err(crash) if crash.is_panic() => std::panic::resume_unwind(crash.into_panic()),
+            // The process is exiting.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}
+
+fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("Shukei's own types are JSON")
+}

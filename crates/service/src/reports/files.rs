@@ -1,0 +1,124 @@
+//! The files of finished reports: fetching them, exporting them and destroying them.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use bytes::Bytes;
+use shukei_formats::write::WriteOptions;
+use shukei_jobs::{JobFilter, JobId, State};
+
+use super::{Report, Stored};
+use crate::{Caller, Paging, Result, Service, ServiceError};
+
+pub struct Download {
+    pub name: String,
+    pub media_type: String,
+    pub length: u64,
+    /// Each is read when it is asked for, which blocks.
+    pub chunks: Box<dyn Iterator<Item = io::Result<Bytes>> + Send>,
+}
+
+impl Download {
+    /// Whether it is one chunk, which is read sooner than a thread is woken to read it.
+    pub fn is_small(&self) -> bool {
+        self.length <= 1 << 16
+    }
+}
+
+impl Service {
+    pub async fn download(&self, caller: &Caller, id: JobId) -> Result<Download> {
+        self.download_as(caller, &self.find_report(caller, id).await?, "report.downloaded").await
+    }
+
+    pub(crate) async fn download_as(
+        &self,
+        caller: &Caller,
+        report: &Report,
+        action: &'static str,
+    ) -> Result<Download> {
+        let download = self.open_file(report)?;
+        self.db
+            .execute(self.entry(caller, action, report.order.summary()).about(report.job.id))
+            .await?;
+        Ok(download)
+    }
+
+    pub(crate) fn open_file(&self, report: &Report) -> Result<Download> {
+        let job = &report.job;
+        let Some((object, stored)) = job.object.as_ref().zip(report.stored.as_ref()) else {
+            return Err(ServiceError::Conflict(format!(
+                "report {} is {}, so it has no file",
+                job.id,
+                job.state.name()
+            )));
+        };
+        Ok(Download {
+            name: report.order.file_name(job.id, job.due_at),
+            media_type: WriteOptions::of(&report.order.request).media_type(),
+            length: stored.bytes,
+            chunks: Box::new(self.lake.storage().open(object)?.chunks(stored.range())),
+        })
+    }
+
+    /// Cancels a report that is unfinished, and removes one that is finished.
+    pub async fn delete_report(&self, caller: &Caller, id: JobId) -> Result<()> {
+        self.find_report(caller, id).await?;
+        if self.jobs.cancel(id).await? {
+            return Ok(());
+        }
+        let report = self.find_report(caller, id).await?;
+        // The record goes first: after a crash between the two, nobody is served a file of zeros.
+        self.jobs.remove(id).await?;
+        self.db
+            .execute(self.entry(caller, "report.deleted", report.order.summary()).about(id))
+            .await?;
+        if let Some((object, stored)) = report.job.object.zip(report.stored) {
+            self.blocking(move |service| service.erase(&object, &stored)).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn erase(&self, object: &str, stored: &Stored) -> io::Result<()> {
+        if stored.alone {
+            self.lake.storage().delete(object)
+        } else {
+            self.lake.storage().erase(object, stored.range())
+        }
+    }
+
+    /// Writes every finished report into `folder`, and says how many there were.
+    pub async fn export_reports(&self, caller: &Caller, folder: &Path) -> Result<usize> {
+        fs::create_dir_all(folder)?;
+        let (mut paging, mut count) = (Paging::after(None), 0);
+        loop {
+            let page = self
+                .report_page(
+                    caller,
+                    JobFilter { state: Some(State::Succeeded), ..Default::default() },
+                    &paging,
+                )
+                .await?;
+            count += page.items.len();
+            let folder = folder.to_owned();
+            let written = self.blocking(move |service| {
+                page.items.iter().try_for_each(|report| {
+                    let mut download = service.open_file(report)?;
+                    let mut file = File::create(folder.join(&download.name))?;
+                    Ok::<_, ServiceError>(
+                        download.chunks.try_for_each(|chunk| file.write_all(&chunk?))?,
+                    )
+                })
+            });
+            written.await?;
+            paging.cursor = page.next;
+            if paging.cursor.is_none() {
+                let entry =
+                    self.entry(caller, "reports.exported", serde_json::json!({"reports": count}));
+                // An export is how reports are rescued from a full disk, so it does not need its entry.
+                let _ = self.db.execute(entry.about(None)).await;
+                return Ok(count);
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What a report's job holds: the order that it was given, and where the result is.
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+use shukei_formats::write::WriteOptions;
+use shukei_jobs::JobId;
+use shukei_model::{Deliver, ReportRequest};
+use shukei_report::{Scope, Versions};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub request: ReportRequest,
+    pub scope: Scope,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub occurrence: Option<Occurrence>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recipients: Option<Deliver>,
+    /// What was already wrong when its schedule fired. It is a job all the same, so that it fails
+    /// where its owner can see.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Occurrence {
+    pub schedule: String,
+    /// When it began to wait for its data. One that was run by hand does not wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits_from: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skip_when_empty: bool,
+}
+
+/// A stretch of the job's object.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Stored {
+    pub offset: u64,
+    pub bytes: u64,
+    /// The object holds no other report.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub alone: bool,
+    pub rows: u64,
+    pub versions: Versions,
+    pub data_through: Option<Date>,
+}
+
+impl Stored {
+    pub fn range(&self) -> std::ops::Range<u64> {
+        self.offset..self.offset + self.bytes
+    }
+}
+
+impl Order {
+    /// For the audit trail, which outlives the job.
+    pub fn summary(&self) -> serde_json::Value {
+        let (request, scope) = (&self.request, &self.scope);
+        serde_json::json!({
+            "dataset": request.dataset, "accounts": scope.accounts, "fields": request.fields,
+            "days": scope.days.to_string(), "deliver": self.recipients,
+        })
+    }
+
+    /// Safe in any folder and any header, whatever the schedule is called.
+    pub fn file_name(&self, id: JobId, due_at: Option<Timestamp>) -> String {
+        let extension = WriteOptions::of(&self.request).extension();
+        let Some((occurrence, due_at)) = self.occurrence.as_ref().zip(due_at) else {
+            return format!("report_{id}.{extension}");
+        };
+        let name = occurrence
+            .schedule
+            .replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', "-");
+        format!("{name}_{}_{id}.{extension}", due_at.strftime("%Y%m%dT%H%MZ"))
+    }
+}

@@ -1,0 +1,99 @@
+//! What a long-running process does besides answering requests.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use shukei_deliver::Mailer;
+use shukei_jobs::{Event, Handler, Lane, Worker};
+use tokio_util::sync::CancellationToken;
+
+use crate::delivery::{self, Courier};
+use crate::reports::{self, Builder};
+use crate::{Result, Service};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Api,
+    Scheduler,
+    /// Builds reports and delivers them.
+    Worker,
+}
+
+impl Service {
+    /// Plays `roles`, other than the API, until the service is stopped.
+    pub async fn run(&self, roles: &[Role]) -> Result<()> {
+        let background = async {
+            let scheduling = async {
+                if roles.contains(&Role::Scheduler) { self.keep_schedules().await } else { Ok(()) }
+            };
+            self.stopping
+                .run_until_cancelled(async { tokio::try_join!(self.follow_edits(), scheduling) })
+                .await
+                .transpose()
+                .map(drop)
+        };
+        let working = async {
+            if roles.contains(&Role::Worker) {
+                self.work(self.stopping.clone(), |_| {}).await
+            } else {
+                Ok(())
+            }
+        };
+        tokio::try_join!(background, working).map(drop)
+    }
+
+    /// Runs jobs until `stop`, and then lets those in hand finish.
+    pub(crate) async fn work(
+        &self,
+        stop: CancellationToken,
+        observer: impl Fn(Event) + Send + Sync + 'static,
+    ) -> Result<()> {
+        let service = self.clone();
+        let worker = Worker::new(self.jobs.clone(), move |event| {
+            if let Event::Completed { claim, verdicts } = event {
+                service.count_batch(claim, verdicts);
+            }
+            observer(event);
+        })?;
+        let (worked, _) = tokio::join!(
+            worker.run(self.lanes(), stop.clone()),
+            stop.run_until_cancelled(self.keep_up(&worker))
+        );
+        Ok(worked?)
+    }
+
+    /// On-demand reports have slots of their own, so a burst never queues in front of them.
+    fn lanes(&self) -> Vec<Lane> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let builder: Arc<dyn Handler> = Arc::new(Builder(self.clone()));
+        let building = |name, slots, slots_per_tenant| Lane {
+            name,
+            slots,
+            slots_per_tenant,
+            most_failures: 5,
+            first_retry: Duration::from_secs(1),
+            backoff_factor: 2,
+            deadline: Duration::from_hours(1),
+            handler: builder.clone(),
+        };
+        // From ten seconds to an hour between tries, for about half a day in all.
+        let delivering = |name, slots, slots_per_tenant| Lane {
+            name,
+            slots,
+            slots_per_tenant,
+            most_failures: 20,
+            first_retry: Duration::from_secs(10),
+            backoff_factor: 3,
+            deadline: Duration::from_hours(1),
+            handler: Arc::new(Courier(self.clone())),
+        };
+        vec![
+            building(reports::ON_DEMAND, 2 * cores + 2, cores + 1),
+            // More than the cores, so that they stay busy while a batch waits for the disk.
+            building(reports::SCHEDULED, cores + 2, cores + 2),
+            delivering(delivery::MAIL, Mailer::CONNECTIONS, Mailer::CONNECTIONS),
+            delivering(delivery::WEBHOOK, 32, 4),
+        ]
+    }
+}

@@ -1,0 +1,113 @@
+//! `shukei.yaml` in force, and how a running server takes up an edit.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use notify::{RecursiveMode, Watcher};
+use shukei_db::Topic;
+use shukei_deliver::{Mailer, WebhookSender};
+use shukei_model::Project;
+use shukei_report::Catalog;
+
+use crate::{Result, Service, ServiceError};
+
+/// An editor's save is several writes, and half a file may well be valid.
+const SETTLE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Settings {
+    text: String,
+    pub catalog: Catalog,
+    pub mailer: Option<Mailer>,
+    pub webhooks: WebhookSender,
+}
+
+impl Settings {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(Project::FILE_NAME);
+        let text = std::fs::read_to_string(&path).map_err(|error| match error.kind() {
+            std::io::ErrorKind::NotFound => ServiceError::Broken(format!(
+                "there is no {}; write one with `shukei init FILE...`, name its folder with `-C`, or try `shukei demo`",
+                path.display()
+            )),
+            _ => ServiceError::Broken(format!("{}: {error}", path.display())),
+        })?;
+        let project = Project::parse(&text, &|name| std::env::var(name).ok())?;
+        let mailer = Mailer::new(&project.services, &project.mail, folder)
+            .map_err(|error| project.locate(error))?;
+        Ok(Self {
+            text,
+            mailer,
+            webhooks: WebhookSender::new(&project.webhooks),
+            catalog: Catalog::new(project),
+        })
+    }
+
+    pub fn project(&self) -> &Project {
+        self.catalog.project()
+    }
+}
+
+impl Service {
+    /// Checks the datasets, and that the stored rows would be read rightly.
+    pub(crate) fn verify(&self, settings: &Settings) -> Result<()> {
+        settings.catalog.check()?;
+        settings
+            .project()
+            .tables
+            .values()
+            .try_for_each(|table| self.lake.snapshot(table).map(drop))?;
+        Ok(())
+    }
+
+    /// Takes up `shukei.yaml` as it is now, and says whether it had changed. If it is invalid,
+    /// the old one stays in force.
+    pub async fn reload(&self) -> Result<bool> {
+        let changed = self.blocking(|service| {
+            let edited = Settings::read(&service.folder)?;
+            if edited.text == service.settings().text {
+                return Ok::<_, ServiceError>(false);
+            }
+            service.verify(&edited)?;
+            *service.settings.write() = Arc::new(edited);
+            Ok(true)
+        });
+        let changed = changed.await?;
+        if changed {
+            self.db.announce(Topic::Schedules);
+            self.jobs.wake_all().await?;
+        }
+        Ok(changed)
+    }
+
+    pub(crate) async fn follow_edits(&self) -> Result<()> {
+        let (edited, mut edits) = tokio::sync::watch::channel(());
+        // The folder is watched, since editors and deployments replace the file or a link to it.
+        let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+            let is_ours = |path: &std::path::PathBuf| {
+                path.ends_with(Project::FILE_NAME) || path.ends_with("..data")
+            };
+            if event.is_ok_and(|event| !event.kind.is_access() && event.paths.iter().any(is_ours)) {
+                edited.send_replace(());
+            }
+        });
+        let watching = watcher.and_then(|mut watcher| {
+            watcher.watch(&self.folder, RecursiveMode::NonRecursive).map(|()| watcher)
+        });
+        let _watcher = watching.map_err(|error| {
+            ServiceError::Unavailable(format!("cannot watch {}: {error}", Project::FILE_NAME))
+        })?;
+        edits.mark_changed();
+        while edits.changed().await.is_ok() {
+            while matches!(tokio::time::timeout(SETTLE, edits.changed()).await, Ok(Ok(()))) {}
+            match self.reload().await {
+                Ok(true) => tracing::info!("the edited shukei.yaml is in force"),
+                Ok(false) => {}
+                Err(error) => {
+                    tracing::error!(%error, "the edited shukei.yaml is refused, and the old one stays in force")
+                }
+            }
+        }
+        Ok(())
+    }
+}

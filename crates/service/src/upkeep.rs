@@ -1,0 +1,84 @@
+//! What keeps a deployment from growing or sticking, with nobody looking after it.
+
+use std::time::Duration;
+
+use shukei_db::sql;
+use shukei_jobs::{Worker, millis};
+
+use crate::reports::FILES_FOLDER;
+use crate::{Result, Service};
+
+const SWEEP_EVERY: Duration = Duration::from_mins(1);
+const CLEAN_EVERY: Duration = Duration::from_hours(1);
+/// Longer than any batch may run, so a file this old that no job names never will be named.
+const ORPHAN_AGE: Duration = Duration::from_hours(2);
+const AUDIT_KEPT: Duration = Duration::from_hours(400 * 24);
+
+impl Service {
+    pub(crate) async fn keep_up(&self, worker: &Worker) -> Result<()> {
+        loop {
+            let period =
+                SWEEP_EVERY.min(self.settings().project().retention).max(Duration::from_secs(1));
+            self.clock.sleep_until(Some(self.clock.now() + period)).await;
+            if let Err(error) = self.sweep(worker).await.and(self.clean_if_due().await) {
+                tracing::error!(%error, "upkeep failed, and will be tried again");
+            }
+        }
+    }
+
+    async fn sweep(&self, worker: &Worker) -> Result<()> {
+        worker.sweep().await?;
+        // A load that died just after its commit told nobody.
+        if self
+            .jobs
+            .backlog()
+            .await?
+            .iter()
+            .any(|backlog| backlog.state == shukei_jobs::State::Waiting)
+        {
+            for table in self.settings().project().tables.values() {
+                self.announce_version(table.clone()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies retention, unless some process has done so lately.
+    pub async fn clean_if_due(&self) -> Result<()> {
+        let (retention, now) = (self.settings().project().retention, self.clock.now());
+        if !self.jobs.take_duty("cleaning", CLEAN_EVERY.min(retention)).await? {
+            return Ok(());
+        }
+        let mut in_use = self.jobs.objects().await?;
+        let mut freed = Default::default();
+        if self.jobs.delete_finished_before(now - retention).await? > 0 {
+            freed = std::mem::replace(&mut in_use, self.jobs.objects().await?);
+        }
+        let cleaning = self.blocking(move |service| -> Result<()> {
+            let storage = service.lake.storage();
+            let is_older = |modified, age| {
+                jiff::Timestamp::try_from(modified).is_ok_and(|modified| modified + age < now)
+            };
+            for file in
+                storage.list(FILES_FOLDER)?.into_iter().filter(|file| !in_use.contains(&file.name))
+            {
+                if freed.contains(&file.name) || is_older(file.modified, ORPHAN_AGE) {
+                    storage.delete(&file.name)?;
+                }
+            }
+            Ok(())
+        });
+        cleaning.await?;
+        let old_entries = sql(
+            "DELETE FROM audit WHERE id < coalesce((SELECT id FROM audit WHERE at >= ? ORDER BY id LIMIT 1), 1 << 62)",
+        );
+        let unused_clocks = sql(
+            "DELETE FROM clocks WHERE NOT EXISTS (SELECT 1 FROM schedules WHERE clock_id = clocks.id)",
+        );
+        let cleaning = self.db.write(move |tx| async move {
+            tx.execute(old_entries.bind(millis(now - AUDIT_KEPT))).await?;
+            tx.execute(unused_clocks).await
+        });
+        Ok(cleaning.await.map(drop)?)
+    }
+}

@@ -1,0 +1,143 @@
+//! Each command reads its arguments, calls the service and says what happened.
+
+mod jobs;
+mod keys;
+pub mod load;
+pub mod report;
+pub mod schedules;
+mod serve;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use jiff::civil::Date;
+use shukei_jobs::Clock;
+use shukei_service::{Caller, Page, Service};
+
+use crate::output::{Listing, count};
+use crate::{demo, init};
+
+pub const OPERATOR: &Caller = &Caller::OPERATOR;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a sample project, run a morning's burst and show what to try next
+    Demo(demo::Demo),
+    /// Write a shukei.yaml that fits your files
+    Init(init::Init),
+    #[command(flatten)]
+    InProject(InProject),
+    /// Run the API, the scheduler and the workers
+    Serve(serve::Serve),
+}
+
+#[derive(clap::Subcommand)]
+pub enum InProject {
+    /// Validate the project and its schedules, and reach its services
+    Check,
+    /// Load CSV, TSV, JSON Lines, Parquet or XLSX files into a table, as one commit
+    Load(load::Load),
+    /// Build one report now
+    Report(Box<report::Report>),
+    /// Run read-only SQL over the tables
+    Sql(report::Sql),
+    /// List the fields that can be reported on
+    Datasets(Listing),
+    /// Declare a day complete, so that the reports that wait for it run
+    Close {
+        table: String,
+        date: Date,
+        /// For this account alone
+        #[arg(long)]
+        account: Option<String>,
+    },
+    /// Define and run scheduled reports
+    #[command(subcommand)]
+    Schedules(schedules::Schedules),
+    /// Look at and export stored reports
+    #[command(subcommand)]
+    Reports(report::Reports),
+    /// Look at and steer jobs of every kind
+    #[command(subcommand)]
+    Jobs(jobs::Jobs),
+    /// Manage API keys
+    #[command(subcommand)]
+    Keys(keys::Keys),
+    /// List who requested, downloaded and changed what
+    Audit(Listing),
+}
+
+impl Command {
+    pub async fn run(self, folder: Option<PathBuf>) -> Result<()> {
+        let here = folder.clone().unwrap_or_else(|| ".".into());
+        match self {
+            Self::Demo(demo) => demo.run(folder).await,
+            Self::Init(init) => init.run(&here),
+            Self::Serve(serve) => serve.run(Service::open(&here, Clock::default()).await?).await,
+            Self::InProject(command) => {
+                command.run(Service::open(&here, Clock::default()).await?).await
+            }
+        }
+    }
+}
+
+impl InProject {
+    async fn run(self, service: Service) -> Result<()> {
+        match self {
+            Self::Check => check(&service).await,
+            Self::Load(load) => load.run(&service).await,
+            Self::Report(report) => report.run(service).await,
+            Self::Sql(sql) => sql.run(service).await,
+            Self::Datasets(listing) => list_fields(&service, listing).await,
+            Self::Close { table, date, account } => {
+                service.close(OPERATOR, &table, date, account).await?;
+                eprintln!("{date} is complete in {table}.");
+                Ok(())
+            }
+            Self::Schedules(command) => command.run(&service).await,
+            Self::Reports(command) => command.run(&service).await,
+            Self::Jobs(command) => command.run(&service).await,
+            Self::Keys(command) => command.run(&service).await,
+            Self::Audit(listing) => {
+                listing
+                    .print(&["at", "key", "action", "subject", "detail"], async |paging| {
+                        service.audit_trail(OPERATOR, paging).await
+                    })
+                    .await
+            }
+        }
+    }
+}
+
+async fn check(service: &Service) -> Result<()> {
+    let findings = service.check().await?;
+    if !findings.problems.is_empty() {
+        bail!(
+            "{} found:\n{}",
+            count(findings.problems.len() as u64, "problem"),
+            findings.problems.join("\n")
+        );
+    }
+    let [tables, datasets, schedules] = [
+        (findings.tables, "table"),
+        (findings.datasets, "dataset"),
+        (findings.schedules, "schedule"),
+    ]
+    .map(|(number, noun)| count(number as u64, noun));
+    eprintln!("All is well: {tables}, {datasets} and {schedules}.");
+    Ok(())
+}
+
+async fn list_fields(service: &Service, listing: Listing) -> Result<()> {
+    let fields = async |_: &_| {
+        let mut items = Vec::new();
+        for dataset in service.datasets(OPERATOR)? {
+            for (role, fields) in [("dimension", &dataset.dimensions), ("metric", &dataset.metrics)]
+            {
+                items.extend(fields.iter().map(|field| serde_json::json!({"dataset": dataset.name, "field": field.name, "role": role, "type": field.kind, "label": field.label})));
+            }
+        }
+        Ok(Page { items, next: None })
+    };
+    listing.print(&["dataset", "field", "role", "type"], fields).await
+}

@@ -1,0 +1,55 @@
+# The demo's project. Edit it freely: `shukei demo` makes it anew.
+timezone: UTC
+
+services:
+  smtp: folder:mail                 # a real one is smtp://user:password@host:587
+  mail_from: reports@example.com
+  url: http://127.0.0.1:8080
+
+accounts: {table: advertisers, parent: agency_id, email: contact}
+
+tables:
+  advertisers:
+    columns: {account_id: int, name: text, agency_id: int, contact: text}
+    account: account_id
+    key: account_id
+    load: upsert
+  campaigns:
+    columns: {account_id: int, campaign_id: int, name: text, objective: text}
+    account: account_id
+    key: campaign_id
+    load: upsert
+  ad_stats:
+    columns:
+      day: date
+      account_id: int
+      campaign_id: int
+      device: text
+      impressions: int
+      clicks: int
+      conversions: int
+      cost: decimal(2)
+      payout: decimal(2)
+    account: account_id
+    time: day
+    load: replace_days
+
+datasets:
+  ads:
+    table: ad_stats
+    joins: {campaigns: campaign_id, advertisers: account_id}
+    dimensions:
+      advertiser: {sql: advertisers.name, label: {en: Advertiser, ja: 広告主}}
+      campaign_id: {sql: campaign_id, label: {en: Campaign ID, ja: キャンペーンID}}
+      campaign: {sql: campaigns.name, label: {en: Campaign, ja: キャンペーン名}}
+      objective: {sql: campaigns.objective, label: {en: Objective, ja: 目的}}
+      device: {sql: device, label: {en: Device, ja: デバイス}}
+    metrics:
+      impressions: {sql: sum(impressions), label: {en: Impressions, ja: 表示回数}}
+      clicks: {sql: sum(clicks), label: {en: Clicks, ja: クリック数}}
+      conversions: {sql: sum(conversions), label: {en: Conversions, ja: コンバージョン数}}
+      cost: {sql: sum(cost), label: {en: Cost, ja: 費用}}
+      ctr: {sql: 100 * sum(clicks) / sum(impressions), decimals: 2, label: {en: CTR (%), ja: クリック率 (%)}}
+      cpc: {sql: sum(cost) / sum(clicks), decimals: 2, label: {en: CPC, ja: 平均クリック単価}}
+      cpa: {sql: sum(cost) / sum(conversions), decimals: 2, label: {en: CPA, ja: コンバージョン単価}}
+      margin: {sql: sum(cost - payout), internal: true}   # customers never see it
