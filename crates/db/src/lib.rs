@@ -33,9 +33,11 @@ impl DbError {
 
 impl From<sqlx::Error> for DbError {
     fn from(error: sqlx::Error) -> Self {
-        error
-            .as_database_error()
-            .map_or_else(|| Self::new(&error), |cause| Self::new(cause.message()))
+        match error.as_database_error().map(|cause| cause.message()) {
+            Some(why @ "disk I/O error") => Self::new(format!("{why}; is the disk full?")),
+            Some(why) => Self::new(why),
+            None => Self::new(error),
+        }
     }
 }
 

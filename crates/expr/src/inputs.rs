@@ -190,14 +190,14 @@ impl Inputs {
     }
 
     /// The inputs that `inputs` follow from, once joined ones are traced to their keys.
-    pub fn roots(&self, inputs: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    pub fn roots(&self, inputs: &[usize]) -> Vec<usize> {
         let of_one = |input: usize| match self.all[input].source {
             Source::Joined { join, .. } => {
-                self.roots(self.joins[join].on.iter().map(|(_, input)| *input))
+                self.roots(&self.joins[join].on.iter().map(|(_, input)| *input).collect::<Vec<_>>())
             }
             _ => vec![input],
         };
-        let mut roots: Vec<usize> = inputs.into_iter().flat_map(of_one).collect();
+        let mut roots: Vec<usize> = inputs.iter().copied().flat_map(of_one).collect();
         roots.sort_unstable();
         roots.dedup();
         roots

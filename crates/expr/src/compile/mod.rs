@@ -67,7 +67,7 @@ impl Compiler {
         {
             return Ok(known);
         }
-        let mut roots = self.inputs.roots(expression.inputs.iter().copied());
+        let mut roots = self.inputs.roots(&expression.inputs);
         let account = self.inputs.position(ACCOUNT);
         let per_account = roots.iter().any(|&root| Some(root) == account);
         roots.retain(|&root| Some(root) != account);

@@ -55,7 +55,7 @@ impl Header {
     }
 }
 
-fn fold(text: &str) -> String {
+pub(super) fn fold(text: &str) -> String {
     let kept = text.chars().filter(|&c| !c.is_whitespace() && !"_-\u{feff}".contains(c));
     kept.flat_map(char::to_lowercase).collect()
 }

@@ -1,26 +1,56 @@
 //! JSON Lines, as grids whose cells are in the order of a header.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fmt;
 use std::io::{BufRead, BufReader, Read};
 
-use indexmap::IndexSet;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use shukei_model::limits::{ROW_BYTES, ROW_CELLS};
 
 use super::delimited::wrong_encoding;
 use super::grid::{Cell, Grid};
+use super::header::fold;
 use super::{Flow, Problem};
 
-/// A cell's position is that of its key in `keys`, which grows as new ones appear. `each` sees
-/// the keys so far with each grid.
+/// The keys seen so far. A cell's position is that of its key.
+#[derive(Default)]
+struct Keys {
+    names: Vec<String>,
+    /// By spelling, since `Cost` on one line is `cost` on another.
+    positions: HashMap<String, usize>,
+    by_fold: HashMap<String, usize>,
+}
+
+impl Keys {
+    /// Two spellings in one object, whose keys are `beside`, are two keys.
+    fn position(&mut self, key: &str, usual: usize, beside: &Members) -> usize {
+        if self.names.get(usual).is_some_and(|name| name == key) {
+            return usual;
+        } else if let Some(&position) = self.positions.get(key) {
+            return position;
+        }
+        let is_taken = |position: usize| {
+            beside.0.iter().any(|(other, _)| self.positions.get(&*other.0) == Some(&position))
+        };
+        let alike = *self.by_fold.entry(fold(key)).or_insert(self.names.len());
+        let position =
+            if alike < self.names.len() && is_taken(alike) { self.names.len() } else { alike };
+        if position == self.names.len() {
+            self.names.push(key.to_owned());
+        }
+        *self.positions.entry(key.to_owned()).or_insert(position)
+    }
+}
+
+/// `each` sees the keys so far with each grid.
 pub(super) fn scan(
     text: impl Read,
-    each: &mut dyn FnMut(Grid, &IndexSet<String>) -> Flow,
+    each: &mut dyn FnMut(Grid, &[String]) -> Flow,
 ) -> Result<(), Problem> {
     let mut input = BufReader::with_capacity(1 << 17, text);
-    let (mut keys, mut grid, mut bytes) = (IndexSet::new(), Grid::default(), Vec::new());
+    let (mut keys, mut grid, mut bytes) = (Keys::default(), Grid::default(), Vec::new());
     for line in 1.. {
         bytes.clear();
         match (&mut input).take(ROW_BYTES as u64).read_until(b'\n', &mut bytes)? {
@@ -40,36 +70,28 @@ pub(super) fn scan(
                 text.to_owned(),
             ));
         }
-        if keys.len() > ROW_CELLS {
+        if keys.positions.len() > ROW_CELLS {
             return Err(Problem::line(
                 line,
                 format!("the file has over {ROW_CELLS} different keys"),
             ));
         }
         if Grid::is_full(grid.rows.len() + grid.broken.len(), grid.text.len() + grid.bounds.len())
-            && each(std::mem::take(&mut grid), &keys).is_break()
+            && each(std::mem::take(&mut grid), &keys.names).is_break()
         {
             return Ok(());
         }
     }
-    let _ = each(grid, &keys);
+    let _ = each(grid, &keys.names);
     Ok(())
 }
 
-fn push_object(
-    text: &str,
-    line: u64,
-    keys: &mut IndexSet<String>,
-    grid: &mut Grid,
-) -> serde_json::Result<()> {
-    let Members(members) = serde_json::from_str(text)?;
-    let mut cells = vec![(Cow::Borrowed(""), false); keys.len()];
-    for (usual, (Text(key), value)) in members.into_iter().enumerate() {
-        let position = match keys.get_index(usual) {
-            Some(expected) if *expected == key => usual,
-            _ => keys.get_index_of(&*key).unwrap_or_else(|| keys.insert_full(key.into()).0),
-        };
-        cells.resize(keys.len(), Default::default());
+fn push_object(text: &str, line: u64, keys: &mut Keys, grid: &mut Grid) -> serde_json::Result<()> {
+    let members: Members = serde_json::from_str(text)?;
+    let mut cells = vec![(Cow::Borrowed(""), false); keys.names.len()];
+    for (usual, (Text(key), value)) in members.0.iter().enumerate() {
+        let position = keys.position(key, usual, &members);
+        cells.resize(keys.names.len(), Default::default());
         cells[position] = match value.get() {
             "null" => Default::default(),
             quoted if quoted.starts_with('"') => (serde_json::from_str::<Text>(quoted)?.0, false),

@@ -1,0 +1,278 @@
+//! The job system's promises, with a clock that is moved instead of waited for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use shukei_db::Db;
+use shukei_jobs::*;
+use tokio_util::sync::CancellationToken;
+
+const LANE: &str = "test";
+const PATIENCE: Duration = Duration::from_secs(60);
+
+struct Store {
+    jobs: Jobs,
+    db: Db,
+    clock: Clock,
+    _folder: tempfile::TempDir,
+}
+
+impl Store {
+    async fn new() -> Self {
+        let (folder, clock) = (tempfile::tempdir().unwrap(), Clock::default());
+        let db = Db::open(folder.path()).await.unwrap();
+        Self { jobs: Jobs::new(db.clone(), clock.clone()), db, clock, _folder: folder }
+    }
+
+    async fn add(&self, tenant: &str, payloads: &[&str]) -> u64 {
+        let job = |payload: &&str| NewJob {
+            payload: (*payload).into(),
+            once_key: Some(format!("{tenant} {payload}")),
+            ..Default::default()
+        };
+        let batch = NewBatch {
+            lane: LANE.into(),
+            tenant: tenant.into(),
+            due_at: None,
+            jobs: payloads.iter().map(job).collect(),
+        };
+        self.jobs.enqueue(vec![batch]).await.unwrap()
+    }
+
+    async fn claim(&self, worker: &str) -> Option<Claim> {
+        self.jobs.claim(LANE, worker).await.unwrap()
+    }
+
+    async fn complete(&self, claim: &Claim, verdict: Verdict) -> Completion {
+        self.jobs
+            .complete(claim, &vec![verdict; claim.jobs.len()], Vec::new(), |_| PATIENCE)
+            .await
+            .unwrap()
+    }
+
+    async fn job(&self, id: JobId) -> JobRecord {
+        self.jobs.get(id).await.unwrap().unwrap()
+    }
+
+    async fn finished(&self, id: JobId) -> JobRecord {
+        self.jobs.wait_for(id, PATIENCE, std::future::pending()).await.unwrap().unwrap()
+    }
+
+    fn start_worker(&self) -> tokio_util::sync::DropGuard {
+        let lane = Lane {
+            name: LANE,
+            slots: 2,
+            slots_per_tenant: 1,
+            most_failures: 3,
+            first_retry: Duration::ZERO,
+            backoff_factor: 2,
+            deadline: Duration::from_secs(20),
+            handler: Arc::new(DoesAsTold),
+        };
+        let (worker, stop) =
+            (Worker::new(self.jobs.clone(), |_| {}).unwrap(), CancellationToken::new());
+        let guard = stop.clone().drop_guard();
+        tokio::spawn(async move { worker.run(vec![lane], stop).await.unwrap() });
+        guard
+    }
+}
+
+fn done() -> Verdict {
+    Verdict::Done(Output::default())
+}
+
+struct DoesAsTold;
+
+#[async_trait]
+impl Handler for DoesAsTold {
+    async fn run(
+        &self,
+        claim: Arc<Claim>,
+        abandon: CancellationToken,
+    ) -> Result<Vec<Verdict>, Outage> {
+        let mut verdicts = Vec::new();
+        for job in &claim.jobs {
+            verdicts.push(match job.payload.split(' ').next().unwrap() {
+                "crash" => panic!("as told"),
+                "hang" => {
+                    return Err(abandon.cancelled().await).map_err(|()| Outage("abandoned".into()));
+                }
+                "flaky" => Verdict::Retry(Failure::new("not now")),
+                "hopeless" => Verdict::Fail(Failure::new("never")),
+                _ => done(),
+            });
+        }
+        Ok(verdicts)
+    }
+}
+
+#[tokio::test]
+async fn a_worker_that_lost_its_lease_cannot_complete_or_renew() {
+    let store = Store::new().await;
+    store.add("a", &["one"]).await;
+    let stale = store.claim("paused").await.unwrap();
+    assert!(store.claim("other").await.is_none());
+
+    store.clock.advance(LEASE + Duration::from_secs(1));
+    let fresh = store.claim("other").await.unwrap();
+
+    assert!(!store.jobs.renew(&stale).await.unwrap());
+    assert_eq!(
+        store.complete(&stale, Verdict::Fail(Failure::new("stale"))).await,
+        Completion::LeaseLost
+    );
+    assert_ne!(store.complete(&fresh, done()).await, Completion::LeaseLost);
+    let job = store.job(1).await;
+    assert_eq!((job.state, job.attempts), (State::Succeeded, 2));
+}
+
+#[tokio::test]
+async fn a_renewed_lease_keeps_a_long_job_from_running_twice() {
+    let store = Store::new().await;
+    store.add("a", &["one"]).await;
+    let claim = store.claim("slow").await.unwrap();
+    for _ in 0..5 {
+        store.clock.advance(LEASE / 2);
+        assert!(store.jobs.renew(&claim).await.unwrap());
+        assert!(store.claim("other").await.is_none());
+    }
+}
+
+#[tokio::test]
+async fn repeating_an_enqueue_or_a_completion_changes_nothing() {
+    let store = Store::new().await;
+    assert_eq!(store.add("a", &["one", "two"]).await, 2);
+    assert_eq!(store.add("a", &["one", "two"]).await, 0);
+    let claim = store.claim("w").await.unwrap();
+    let (verdicts, next) = (
+        [done(), done()],
+        NewBatch { lane: "next".into(), jobs: vec![NewJob::default()], ..Default::default() },
+    );
+    for _ in 0..2 {
+        store.jobs.complete(&claim, &verdicts, vec![next.clone()], |_| PATIENCE).await.unwrap();
+    }
+    assert_eq!(store.jobs.list(&JobFilter::default(), 10).await.unwrap().len(), 3);
+}
+
+#[tokio::test]
+async fn a_dead_workers_batch_is_taken_back_without_waiting_for_its_lease() {
+    let store = Store::new().await;
+    store.add("a", &["one"]).await;
+    let (doomed, survivor) = (store.db.join().unwrap(), store.db.join().unwrap());
+    store.claim(doomed.name()).await.unwrap();
+    store.jobs.recover_abandoned(&survivor).await.unwrap();
+    assert_eq!(store.job(1).await.state, State::Running);
+
+    drop(doomed);
+    store.jobs.recover_abandoned(&survivor).await.unwrap();
+    assert_eq!(store.job(1).await.state, State::Queued);
+}
+
+#[tokio::test]
+async fn a_job_that_kills_its_worker_dies_and_its_neighbours_do_not() {
+    let store = Store::new().await;
+    store.add("a", &["fine 1", "crash", "fine 2"]).await;
+    let _worker = store.start_worker();
+
+    let poison = store.finished(2).await;
+    assert_eq!(poison.state, State::Dead);
+    assert!(poison.note.unwrap().contains("stopped 3 times"));
+    assert_eq!(
+        [store.finished(1).await.state, store.finished(3).await.state],
+        [State::Succeeded; 2]
+    );
+}
+
+#[tokio::test]
+async fn only_what_may_pass_is_retried_and_the_dead_can_be_resent() {
+    let store = Store::new().await;
+    store.add("a", &["flaky", "hopeless", "fine"]).await;
+    let _worker = store.start_worker();
+    let mut outcomes = Vec::new();
+    for id in 1..=3 {
+        let job = store.finished(id).await;
+        outcomes.push((job.state, job.attempts));
+    }
+    assert_eq!(outcomes, [(State::Dead, 3), (State::Dead, 1), (State::Succeeded, 1)]);
+
+    assert_eq!(store.jobs.resend(None).await.unwrap(), 2);
+    assert_eq!(store.finished(1).await.attempts, 6);
+}
+
+#[tokio::test]
+async fn a_retry_waits_for_its_backoff() {
+    let store = Store::new().await;
+    store.add("a", &["one"]).await;
+    store.complete(&store.claim("w").await.unwrap(), Verdict::Retry(Failure::new("not now"))).await;
+    assert!(store.claim("w").await.is_none());
+    store.clock.advance(PATIENCE);
+    assert!(store.claim("w").await.is_some());
+}
+
+#[tokio::test]
+async fn a_flood_does_not_go_before_another_tenant() {
+    let store = Store::new().await;
+    for number in 0..20 {
+        store.add("flood", &[&number.to_string()]).await;
+    }
+    store.add("quiet", &["one"]).await;
+    let first_two =
+        [store.claim("w").await.unwrap().tenant, store.claim("w").await.unwrap().tenant];
+    assert_eq!(first_two, ["flood", "quiet"]);
+}
+
+#[tokio::test]
+async fn long_jobs_leave_room_for_others_and_end_at_their_deadline() {
+    let store = Store::new().await;
+    store.add("slow", &["hang 1"]).await;
+    store.add("slow", &["hang 2"]).await;
+    store.add("quick", &["fine"]).await;
+    let _worker = store.start_worker();
+    assert_eq!(store.finished(3).await.state, State::Succeeded);
+    assert_eq!(
+        [store.job(1).await.state, store.job(2).await.state],
+        [State::Running, State::Queued]
+    );
+
+    store.clock.advance(Duration::from_secs(21));
+    assert_eq!(store.finished(1).await.state, State::Dead);
+}
+
+#[tokio::test]
+async fn a_waiting_job_wakes_when_its_mark_rises_even_if_that_came_first() {
+    let store = Store::new().await;
+    store.add("a", &["one"]).await;
+    let wait = |seen| Verdict::Wait {
+        mark: "m".into(),
+        seen,
+        until: store.clock.now() + PATIENCE,
+        note: String::new(),
+    };
+    store.complete(&store.claim("w").await.unwrap(), wait(0)).await;
+    let job = store.job(1).await;
+    assert_eq!((job.state, job.attempts), (State::Waiting, 0));
+
+    store.jobs.raise("m", 1).await.unwrap();
+    let claim = store.claim("w").await.unwrap();
+    store.jobs.raise("m", 2).await.unwrap();
+    store.complete(&claim, wait(1)).await;
+    assert_eq!(store.job(1).await.state, State::Queued);
+}
+
+#[tokio::test]
+async fn a_job_cancelled_while_it_runs_stays_cancelled() {
+    let store = Store::new().await;
+    store.add("a", &["one", "two"]).await;
+    let claim = store.claim("w").await.unwrap();
+    assert!(store.jobs.cancel(1).await.unwrap());
+
+    assert_eq!(
+        store.complete(&claim, done()).await,
+        Completion::Recorded { cancelled: [1].into() }
+    );
+    assert_eq!(
+        [store.job(1).await.state, store.job(2).await.state],
+        [State::Cancelled, State::Succeeded]
+    );
+}

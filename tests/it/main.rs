@@ -1,0 +1,13 @@
+//! Shukei as its users meet it: through the command line, and over HTTP.
+
+mod access;
+mod api;
+mod crashes;
+mod delivery;
+mod init;
+mod loading;
+mod numbers;
+mod output;
+mod schedules;
+mod server;
+mod site;
