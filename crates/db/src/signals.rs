@@ -1,13 +1,18 @@
-//! Wake-ups. Between processes, one is a file that comes and goes in a watched folder.
+//! Wake-ups. Between processes, one is a byte appended to the topic's file, which the others watch.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{DbError, Result};
+
+/// A topic's file starts again from here, which at worst is one wake-up too many.
+const LONGEST_FILE: u64 = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Topic {
@@ -23,11 +28,42 @@ const TOPICS: [Topic; 3] = [Topic::Work, Topic::Finished, Topic::Schedules];
 
 pub(crate) struct Signals {
     folder: PathBuf,
-    own_suffix: String,
-    /// By topic, how many wake-ups have come from other processes.
-    channels: Arc<[watch::Sender<u64>; 3]>,
+    channels: Arc<[Channel; 3]>,
     /// Started by the first listener, since most commands never wait.
     watcher: OnceLock<Result<RecommendedWatcher>>,
+}
+
+struct Channel {
+    path: PathBuf,
+    /// How long the file would be if no other process had written to it since it was last looked at.
+    expected_length: Mutex<u64>,
+    /// How many times other processes have been heard from.
+    heard: watch::Sender<u64>,
+}
+
+impl Channel {
+    fn length(&self) -> u64 {
+        self.path.metadata().map_or(0, |file| file.len())
+    }
+
+    fn announce(&self) -> std::io::Result<()> {
+        self.heard.send_modify(|_| {});
+        let mut expected = self.expected_length.lock();
+        let mut file = File::options().append(true).create(true).open(&self.path)?;
+        if *expected > LONGEST_FILE {
+            file.set_len(0)?;
+            *expected = 0;
+            self.heard.send_modify(|count| *count += 1);
+        }
+        file.write_all(b".").map(|()| *expected += 1)
+    }
+
+    fn look(&self) {
+        let mut expected = self.expected_length.lock();
+        if std::mem::replace(&mut *expected, self.length()) != *expected {
+            self.heard.send_modify(|count| *count += 1);
+        }
+    }
 }
 
 pub struct Listener {
@@ -50,20 +86,15 @@ impl Signals {
     pub fn new(folder: &Path) -> Result<Self> {
         let folder = folder.join("signals");
         fs::create_dir_all(&folder)?;
-        let channels = Arc::new(TOPICS.map(|_| watch::Sender::new(0)));
-        Ok(Self {
-            folder,
-            own_suffix: format!(".{:016x}", rand::random::<u64>()),
-            channels,
-            watcher: OnceLock::new(),
-        })
+        let channel = |topic| Channel { path: folder.join(format!("{topic:?}")), expected_length: Mutex::new(0), heard: watch::Sender::new(0) };
+        let channels = Arc::new(TOPICS.map(channel));
+        channels.iter().for_each(Channel::look);
+        Ok(Self { folder, channels, watcher: OnceLock::new() })
     }
 
     pub fn announce(&self, topic: Topic) {
-        self.channels[topic as usize].send_modify(|_| {});
         // If this fails, as on a full disk, the other processes' sweep finds the work.
-        let path = self.folder.join(format!("{topic:?}{}", self.own_suffix));
-        let _ = File::create(&path).and_then(|_| fs::remove_file(&path));
+        let _ = self.channels[topic as usize].announce();
     }
 
     pub fn listen(&self, topic: Topic) -> Result<Listener> {
@@ -72,30 +103,18 @@ impl Signals {
                 .map_err(|error| DbError::new(format!("cannot watch for other processes: {error}")))
         });
         watcher.as_ref().map_err(Clone::clone)?;
-        let receiver = self.channels[topic as usize].subscribe();
+        let receiver = self.channels[topic as usize].heard.subscribe();
         let from_others = *receiver.borrow();
         Ok(Listener { receiver, from_others })
     }
 
     fn watch(&self) -> notify::Result<RecommendedWatcher> {
-        let (channels, own_suffix) = (self.channels.clone(), self.own_suffix.clone());
-        let mut watcher =
-            notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-                let names = |event: &notify::Event, topic: Topic| {
-                    let mut names =
-                        event.paths.iter().filter_map(|path| path.file_name()?.to_str());
-                    event.kind.is_create()
-                        && names.any(|name| {
-                            name.starts_with(&format!("{topic:?}.")) && !name.ends_with(&own_suffix)
-                        })
-                };
-                // After lost events, anything may have happened.
-                for topic in TOPICS.into_iter().filter(|&topic| {
-                    event.as_ref().map_or(true, |event| event.need_rescan() || names(event, topic))
-                }) {
-                    channels[topic as usize].send_modify(|count| *count += 1);
-                }
-            })?;
+        let channels = self.channels.clone();
+        let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+            if !event.is_ok_and(|event| event.kind.is_access()) {
+                channels.iter().for_each(Channel::look);
+            }
+        })?;
         watcher.watch(&self.folder, RecursiveMode::NonRecursive)?;
         Ok(watcher)
     }

@@ -11,7 +11,7 @@ use deltalake_core::kernel::Add;
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde_json::{Map, Value, json};
 use shukei_model::{Table, date_of_day};
@@ -85,11 +85,14 @@ impl<'a> NewFiles<'a> {
         let path = format!("part-{run:06}-{number:05}-{}.parquet", self.name.simple());
         let mut object = self.base.storage.create(&format!("{}/{path}", table_folder(table)))?;
         let options = ArrowWriterOptions::new()
-            .with_properties(properties(table))
+            .with_properties(properties(table, rows))
             .with_skip_arrow_metadata(true);
-        let mut writer =
-            ArrowWriter::try_new_with_options(&mut object, self.schema.clone(), options)?;
-        writer.write(rows)?;
+        // A column that has no nulls in this file says so, and then needs no null map.
+        let fields = self.schema.fields().iter().zip(rows.columns());
+        let fields = fields.map(|(field, column)| field.as_ref().clone().with_nullable(column.null_count() > 0));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let mut writer = ArrowWriter::try_new_with_options(&mut object, schema.clone(), options)?;
+        writer.write(&RecordBatch::try_new(schema, rows.columns().to_vec())?)?;
         writer.close()?;
         let layout = layout(table, run, rows);
         let add = Add {
@@ -151,9 +154,8 @@ impl Drop for NewFiles<'_> {
     }
 }
 
-fn properties(table: &Table) -> WriterProperties {
+fn properties(table: &Table, rows: &RecordBatch) -> WriterProperties {
     let mut properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
         .set_data_page_row_count_limit(PAGE_ROWS)
         .set_write_batch_size(PAGE_ROWS)
@@ -162,6 +164,16 @@ fn properties(table: &Table) -> WriterProperties {
     for sorted in table.account.as_deref().into_iter().chain(table.range_column()) {
         properties =
             properties.set_column_statistics_enabled(sorted.into(), EnabledStatistics::Page);
+    }
+    for (field, column) in rows.schema_ref().fields().iter().zip(rows.columns()) {
+        let name = || field.name().as_str().into();
+        // Dictionary codes are packed bits already: compressing them saves little and costs a
+        // tenth of a burst. Long texts do shrink, and so do the gaps between sorted times.
+        if column.as_string_view_opt().is_some_and(|texts| texts.total_buffer_bytes_used() > 0) {
+            properties = properties.set_column_compression(name(), Compression::SNAPPY);
+        } else if matches!(field.data_type(), DataType::Timestamp(..)) {
+            properties = properties.set_column_dictionary_enabled(name(), false).set_column_encoding(name(), Encoding::DELTA_BINARY_PACKED);
+        }
     }
     properties.build()
 }

@@ -78,7 +78,7 @@ impl Engine {
         let dataset = &plans[indexes[0]].dataset;
         let inputs = inputs_of(
             dataset,
-            crate::plan::sorted(indexes.iter().flat_map(|&index| plans[index].row_exprs())),
+            crate::plan::sorted(indexes.iter().flat_map(|&index| &plans[index].row_exprs).copied()),
         );
         let tables = match Tables::pin(&self.lake, dataset, &inputs) {
             Ok(tables) => tables,

@@ -48,6 +48,10 @@ pub struct Plan {
     /// The whole order, each key with whether it descends: the request's, then every dimension.
     pub(crate) order: Vec<(Slot, bool)>,
     pub(crate) limit: Option<usize>,
+    /// The dataset's aggregates that the metrics read, in order.
+    pub(crate) aggregates: Vec<usize>,
+    /// Every row expression that the report reads.
+    pub(crate) row_exprs: Vec<usize>,
 }
 
 enum Named {
@@ -79,6 +83,8 @@ impl Plan {
             row_filters: Vec::new(),
             group_filters: Vec::new(),
             order: Vec::new(),
+            aggregates: Vec::new(),
+            row_exprs: Vec::new(),
             limit: request.limit.map(|limit| limit as usize),
         };
         plan.add_fields(&dataset, audience, request)?;
@@ -109,6 +115,10 @@ impl Plan {
             .iter()
             .position(|slot| matches!(slot, Slot::Dimension(_)))
             .filter(|_| request.totals);
+        plan.aggregates = sorted(plan.metrics.iter().flat_map(|&metric| &dataset.metrics[metric].expression.inputs).copied());
+        let aggregated = plan.aggregates.iter().flat_map(|&aggregate| dataset.aggregates[aggregate].row_exprs());
+        let filtered = plan.row_filters.iter().map(|filter| filter.0);
+        plan.row_exprs = sorted(plan.dimensions.iter().copied().chain(filtered).chain(aggregated));
         Ok(plan)
     }
 
@@ -208,31 +218,6 @@ impl Plan {
     /// The report's range, then any that it is compared with.
     pub(crate) fn eras(&self) -> impl Iterator<Item = (Days, Shift)> {
         std::iter::once((self.scope.days, Shift::NONE)).chain(self.earlier)
-    }
-
-    /// The dataset's aggregates that the metrics read.
-    pub(crate) fn aggregates(&self) -> Vec<usize> {
-        sorted(
-            self.metrics
-                .iter()
-                .flat_map(|&metric| &self.dataset.metrics[metric].expression.inputs)
-                .copied(),
-        )
-    }
-
-    /// Every row expression that the report reads.
-    pub(crate) fn row_exprs(&self) -> Vec<usize> {
-        let aggregated = self
-            .aggregates()
-            .into_iter()
-            .flat_map(|aggregate| self.dataset.aggregates[aggregate].row_exprs());
-        sorted(
-            self.dimensions
-                .iter()
-                .copied()
-                .chain(self.row_filters.iter().map(|filter| filter.0))
-                .chain(aggregated),
-        )
     }
 
     /// The report's accounts as `table` stores them, sorted. `None` is all of its rows.

@@ -4,6 +4,7 @@
 mod access;
 mod accounts;
 mod audit;
+mod background;
 mod check;
 mod datasets;
 mod delivery;

@@ -90,8 +90,7 @@ impl Service {
         };
         vec![
             building(reports::ON_DEMAND, 2 * cores + 2, cores + 1),
-            // More than the cores, so that they stay busy while a batch waits for the disk.
-            building(reports::SCHEDULED, cores + 2, cores + 2),
+            building(reports::SCHEDULED, crate::background::threads(), usize::MAX),
             delivering(delivery::MAIL, Mailer::CONNECTIONS, Mailer::CONNECTIONS),
             delivering(delivery::WEBHOOK, 32, 4),
         ]

@@ -1,11 +1,11 @@
 //! Reports that see the same accounts in the same zone, and so can share their codes.
 
-use std::ops::RangeInclusive;
+
 
 use arrow::array::RecordBatch;
 use shukei_expr::Era;
 use shukei_lake::{AccountId, time_bounds};
-use shukei_model::Table;
+
 
 use super::Grouped;
 use super::coder::Coders;
@@ -14,44 +14,28 @@ use super::member::Member;
 use crate::{Plan, Result};
 
 pub(super) struct Cohort<'a> {
-    plans: Vec<(usize, &'a Plan)>,
-    /// Empty once the cohort is handed back.
+    
     members: Vec<Member<'a>>,
     coders: Coders,
+    /// The table and the account of the latest rows.
+    table: Option<usize>,
     account: Option<AccountId>,
     account_stamp: u32,
     bytes: usize,
 }
 
 impl<'a> Cohort<'a> {
-    pub fn new(plans: Vec<(usize, &'a Plan)>) -> Self {
+    pub fn new(plans: &[(usize, &'a Plan)]) -> Self {
         let members: Vec<Member> = plans.iter().map(|(_, plan)| Member::new(plan)).collect();
         let coders = Coders::new(
             &plans[0].1.dataset,
             members.iter().flat_map(|member| &member.coded).copied(),
         );
-        Self { plans, members, coders, account: None, account_stamp: 0, bytes: 0 }
-    }
-
-    /// Any of its plans, for what they have in common.
-    pub fn plan(&self) -> &'a Plan {
-        self.plans[0].1
+        Self { members, coders, table: None, account: None, account_stamp: 0, bytes: 0 }
     }
 
     pub fn bytes(&self) -> usize {
         self.bytes
-    }
-
-    /// Gets ready for a table's rows, and gives the times that its reports want.
-    pub fn start_table(&mut self, table: &Table) -> impl Iterator<Item = RangeInclusive<i64>> {
-        for member in &mut self.members {
-            member.times = member
-                .plan
-                .eras()
-                .map(|(days, _)| time_bounds(table, days, &member.plan.scope.zone))
-                .collect();
-        }
-        self.members.iter().flat_map(|member| member.times.iter().cloned())
     }
 
     /// `rows` are one account's, in time order.
@@ -65,7 +49,11 @@ impl<'a> Cohort<'a> {
             self.account = Some(account.clone());
             self.account_stamp += 1;
         }
-        let plan = self.plan();
+        let plan = self.members[0].plan;
+        if self.table.replace(layout.table) != Some(layout.table) {
+            let bounds = |(days, _)| time_bounds(&plan.dataset.facts[layout.table], days, &plan.scope.zone);
+            self.members.iter_mut().for_each(|member| member.times = member.plan.eras().map(bounds).collect());
+        }
         for (position, ((_, shift), era)) in
             plan.eras().zip([Era::Current, Era::Earlier]).enumerate()
         {
@@ -99,23 +87,10 @@ impl<'a> Cohort<'a> {
         Ok(())
     }
 
-    pub fn hand_back(&mut self) {
-        (self.members, self.coders, self.bytes) = Default::default();
-    }
-
-    pub fn is_handed_back(&self) -> bool {
-        self.members.is_empty()
-    }
-
-    /// Answers its reports, or returns them if it was handed back.
-    pub fn finish(self, each: &mut dyn FnMut(usize, Result<Grouped>)) -> Vec<usize> {
-        let indexes = self.plans.iter().map(|(index, _)| *index);
-        if self.is_handed_back() {
-            return indexes.collect();
+    /// Answers its reports, each with its position in the cohort.
+    pub fn finish(self, mut each: impl FnMut(usize, Result<Grouped>)) {
+        for (position, member) in self.members.into_iter().enumerate() {
+            each(position, Grouped::new(member, &self.coders));
         }
-        for (index, member) in indexes.zip(self.members) {
-            each(index, Grouped::new(member, &self.coders));
-        }
-        Vec::new()
     }
 }

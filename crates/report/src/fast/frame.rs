@@ -19,7 +19,7 @@ use crate::plan::sorted;
 /// Where a scan of one fact table puts what the dataset needs.
 pub(super) struct FactLayout<'a> {
     pub dataset: &'a Dataset,
-    table: usize,
+    pub table: usize,
     /// The table's columns that are scanned, in order.
     columns: Vec<usize>,
     time: Option<usize>,

@@ -33,7 +33,7 @@ pub(super) struct Member<'a> {
 impl<'a> Member<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         let dataset = &plan.dataset;
-        let aggregates = plan.aggregates();
+        let aggregates = &plan.aggregates;
         let distinct = aggregates
             .iter()
             .map(|&aggregate| &dataset.aggregates[aggregate])
@@ -69,8 +69,7 @@ impl<'a> Member<'a> {
             groups: 0,
             group_codes: vec![Vec::new(); plan.dimensions.len()],
             accumulators: aggregates
-                .into_iter()
-                .map(|aggregate| (aggregate, Accumulator::new(&dataset.aggregates[aggregate])))
+                .iter().map(|&aggregate| (aggregate, Accumulator::new(&dataset.aggregates[aggregate])))
                 .collect(),
         }
     }

@@ -33,7 +33,7 @@ fn name_of(slot: Slot) -> String {
 impl<'a> Queries<'a> {
     pub fn new(planner: &Planner, plan: &'a Plan, tables: &Tables) -> Result<Self> {
         let dataset = &plan.dataset;
-        let reader = Reader { planner, plan, inputs: inputs_of(dataset, plan.row_exprs()) };
+        let reader = Reader { planner, plan, inputs: inputs_of(dataset, plan.row_exprs.iter().copied()) };
         let mut stacked: Option<LogicalPlanBuilder> = None;
         for (position, snapshot) in tables.facts.iter().enumerate() {
             for (era, (days, shift)) in plan.eras().enumerate() {
@@ -122,7 +122,7 @@ impl<'a> Queries<'a> {
 
     fn metrics(&self, rows: LogicalPlanBuilder, by: Vec<Expr>) -> Result<LogicalPlanBuilder> {
         let (plan, dataset) = (self.plan, &self.plan.dataset);
-        let aggregates = plan.aggregates().into_iter().map(|position| {
+        let aggregates = plan.aggregates.iter().map(|&position| {
             dataset.aggregates[position]
                 .logical(&dataset.row_exprs, plan.earlier.map(|_| EARLIER))
                 .alias(Aggregate::name(position))

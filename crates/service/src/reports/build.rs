@@ -36,6 +36,7 @@ impl Handler for Builder {
             .callers(claim.jobs.iter().map(|job| job.owner))
             .await
             .map_err(|error| Outage(error.to_string()))?;
+        let is_scheduled = claim.lane == super::SCHEDULED;
         let build = move |service: &Service| {
             Batch {
                 service,
@@ -47,10 +48,8 @@ impl Handler for Builder {
             }
             .build()
         };
-        self.0
-            .blocking(build)
-            .await
-            .map_err(|error| Outage(format!("cannot store reports: {error}")))
+        let built = if is_scheduled { self.0.in_background(build).await } else { self.0.blocking(build).await };
+        built.map_err(|error| Outage(format!("cannot store reports: {error}")))
     }
 
     fn follow_ups(&self, claim: &Claim, verdicts: &[Verdict]) -> Vec<NewBatch> {
