@@ -86,7 +86,11 @@ impl Signals {
     pub fn new(folder: &Path) -> Result<Self> {
         let folder = folder.join("signals");
         fs::create_dir_all(&folder)?;
-        let channel = |topic| Channel { path: folder.join(format!("{topic:?}")), expected_length: Mutex::new(0), heard: watch::Sender::new(0) };
+        let channel = |topic| Channel {
+            path: folder.join(format!("{topic:?}")),
+            expected_length: Mutex::new(0),
+            heard: watch::Sender::new(0),
+        };
         let channels = Arc::new(TOPICS.map(channel));
         channels.iter().for_each(Channel::look);
         Ok(Self { folder, channels, watcher: OnceLock::new() })
@@ -110,11 +114,12 @@ impl Signals {
 
     fn watch(&self) -> notify::Result<RecommendedWatcher> {
         let channels = self.channels.clone();
-        let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-            if !event.is_ok_and(|event| event.kind.is_access()) {
-                channels.iter().for_each(Channel::look);
-            }
-        })?;
+        let mut watcher =
+            notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+                if !event.is_ok_and(|event| event.kind.is_access()) {
+                    channels.iter().for_each(Channel::look);
+                }
+            })?;
         watcher.watch(&self.folder, RecursiveMode::NonRecursive)?;
         Ok(watcher)
     }

@@ -24,6 +24,7 @@ fn load(table: &str, bytes: &[u8]) -> Result<(Vec<Vec<String>>, ReadSummary), St
         zone: &Zone::UTC,
         set: &BTreeMap::new(),
         max_bad_rows: 0,
+        has_spare_core: true,
     };
     let mut rows = Vec::new();
     let summary = read(&Input::open(file.path()).unwrap(), options, &mut |block| {
@@ -221,6 +222,7 @@ fn what_is_written_reads_back_the_same_in_every_format() {
             zone: &Zone::UTC,
             set: &BTreeMap::new(),
             max_bad_rows: 0,
+            has_spare_core: true,
         };
         read(&Input::open(source.path()).unwrap(), options, &mut |block| {
             ControlFlow::Continue(file.rows(block.batch.columns()).unwrap())

@@ -71,11 +71,17 @@ impl Snapshot {
     }
 
     /// Calls `each` with how many rows of an account a scan will give, in one or more parts.
-    pub fn count_rows(&self, selection: &Selection, mut each: impl FnMut(&AccountId, usize)) -> Result<()> {
+    pub fn count_rows(
+        &self,
+        selection: &Selection,
+        mut each: impl FnMut(&AccountId, usize),
+    ) -> Result<()> {
         for file in self.files.iter().filter(|file| selection.may_need(file)) {
             let file = file.open(&self.storage)?;
             for group in 0..file.footer.stretches.len() {
-                self.wanted_rows(&file, group, selection)?.into_iter().for_each(|(account, rows)| each(account, rows.len()));
+                self.wanted_rows(&file, group, selection)?
+                    .into_iter()
+                    .for_each(|(account, rows)| each(account, rows.len()));
             }
         }
         Ok(())

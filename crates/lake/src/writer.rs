@@ -89,7 +89,8 @@ impl<'a> NewFiles<'a> {
             .with_skip_arrow_metadata(true);
         // A column that has no nulls in this file says so, and then needs no null map.
         let fields = self.schema.fields().iter().zip(rows.columns());
-        let fields = fields.map(|(field, column)| field.as_ref().clone().with_nullable(column.null_count() > 0));
+        let fields = fields
+            .map(|(field, column)| field.as_ref().clone().with_nullable(column.null_count() > 0));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let mut writer = ArrowWriter::try_new_with_options(&mut object, schema.clone(), options)?;
         writer.write(&RecordBatch::try_new(schema, rows.columns().to_vec())?)?;
@@ -168,11 +169,18 @@ fn properties(table: &Table, rows: &RecordBatch) -> WriterProperties {
     for (field, column) in rows.schema_ref().fields().iter().zip(rows.columns()) {
         let name = || field.name().as_str().into();
         // Dictionary codes are packed bits already: compressing them saves little and costs a
-        // tenth of a burst. Long texts do shrink, and so do the gaps between sorted times.
+        // tenth of a burst. Long texts do shrink.
         if column.as_string_view_opt().is_some_and(|texts| texts.total_buffer_bytes_used() > 0) {
             properties = properties.set_column_compression(name(), Compression::SNAPPY);
-        } else if matches!(field.data_type(), DataType::Timestamp(..)) {
-            properties = properties.set_column_dictionary_enabled(name(), false).set_column_encoding(name(), Encoding::DELTA_BINARY_PACKED);
+        } else if matches!(
+            field.data_type(),
+            DataType::Timestamp(..) | DataType::Int64 | DataType::Decimal128(..=18, _)
+        ) {
+            // For numbers, this is what a dictionary that grows too large gives way to.
+            let repeats = !matches!(field.data_type(), DataType::Timestamp(..));
+            properties = properties
+                .set_column_dictionary_enabled(name(), repeats)
+                .set_column_encoding(name(), Encoding::DELTA_BINARY_PACKED);
         }
     }
     properties.build()

@@ -115,8 +115,14 @@ impl Plan {
             .iter()
             .position(|slot| matches!(slot, Slot::Dimension(_)))
             .filter(|_| request.totals);
-        plan.aggregates = sorted(plan.metrics.iter().flat_map(|&metric| &dataset.metrics[metric].expression.inputs).copied());
-        let aggregated = plan.aggregates.iter().flat_map(|&aggregate| dataset.aggregates[aggregate].row_exprs());
+        plan.aggregates = sorted(
+            plan.metrics
+                .iter()
+                .flat_map(|&metric| &dataset.metrics[metric].expression.inputs)
+                .copied(),
+        );
+        let aggregated =
+            plan.aggregates.iter().flat_map(|&aggregate| dataset.aggregates[aggregate].row_exprs());
         let filtered = plan.row_filters.iter().map(|filter| filter.0);
         plan.row_exprs = sorted(plan.dimensions.iter().copied().chain(filtered).chain(aggregated));
         Ok(plan)

@@ -17,15 +17,28 @@ pub(crate) fn threads() -> usize {
 }
 
 static POOL: LazyLock<ThreadPool> = LazyLock::new(|| {
-    let give_way = |_| _ = PRIORITY.try_into().map(|low| set_current_thread_priority(ThreadPriority::Crossplatform(low)));
-    let pool = ThreadPoolBuilder::new().num_threads(threads()).thread_name(|_| "burst".to_owned()).stack_size(16 << 20);
+    let give_way = |_| {
+        _ = PRIORITY
+            .try_into()
+            .map(|low| set_current_thread_priority(ThreadPriority::Crossplatform(low)))
+    };
+    let pool = ThreadPoolBuilder::new()
+        .num_threads(threads())
+        .thread_name(|_| "burst".to_owned())
+        .stack_size(16 << 20);
     pool.start_handler(give_way).build().expect("threads can be started")
 });
 
 impl Service {
-    pub(crate) async fn in_background<T: Send + 'static>(&self, work: impl FnOnce(&Service) -> T + Send + 'static) -> T {
+    pub(crate) async fn in_background<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Service) -> T + Send + 'static,
+    ) -> T {
         let (service, (done, result)) = (self.clone(), tokio::sync::oneshot::channel());
         POOL.spawn(move || _ = done.send(catch_unwind(AssertUnwindSafe(|| work(&service)))));
-        result.await.expect("the pool runs all that it is given").unwrap_or_else(|panic| resume_unwind(panic))
+        result
+            .await
+            .expect("the pool runs all that it is given")
+            .unwrap_or_else(|panic| resume_unwind(panic))
     }
 }

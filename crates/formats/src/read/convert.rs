@@ -86,7 +86,12 @@ impl<'a> Converter<'a> {
                 cells.text(self.literal_text, self.trim_text || (identifies && !self.literal_text))
             }
             ColumnType::Bool => cells.bools(),
-            ColumnType::Int => cells.primitive::<Int64Type>(|cell| integer(cell, spelling)),
+            ColumnType::Int => {
+                cells.primitive::<Int64Type>(|cell| match number::digits(cell.text) {
+                    None => integer(cell, spelling),
+                    plain => Ok(plain),
+                })
+            }
             ColumnType::Float => cells.primitive::<Float64Type>(|cell| float(cell, spelling)),
             ColumnType::Decimal(places) => {
                 let bound = 10u128.pow(u32::from(ColumnType::decimal_digits(places)));
@@ -249,6 +254,7 @@ impl<'c, I: ExactSizeIterator<Item = Cell<'c>>> Cells<'_, I> {
     }
 
     /// Records why a cell gave no value, unless it only says that there is none.
+    #[inline(never)]
     fn note(&mut self, row: usize, text: &str, why: Option<Unreadable>) {
         if text.is_empty() || is_absent_value(text) {
             return;
@@ -286,11 +292,8 @@ fn any_number(cell: Cell, spelling: &Spelling, whole: bool) -> Result<Option<Num
         .map_or_else(|| spelling.number(cell, whole), |number| Ok(Some(number)))
 }
 
-#[inline]
+#[inline(never)]
 fn integer(cell: Cell, spelling: &Spelling) -> Result<Option<i64>, Unreadable> {
-    if let Some(Number { digits, places: 0 }) = number::simple(cell.text) {
-        return Ok(Some(digits as i64));
-    }
     let too_long =
         || wrong("which is too long for it; declare the column as `text` if it is an id");
     let Some(number) = any_number(cell, spelling, true)? else {

@@ -133,7 +133,7 @@ impl Splitter {
         self.grid.rows.reserve(grid.rows.len());
         self.written = 0;
         let bytes = &self.bytes[..grid.bounds[grid.bounds.len() - 1] as usize];
-        let text = std::str::from_utf8(bytes).map_err(|error| error.valid_up_to());
+        let text = simdutf8::compat::from_utf8(bytes).map_err(|error| error.valid_up_to());
         // The decoder of another encoding leaves U+FFFD for what it cannot read.
         let text = text.and_then(|text| {
             let unread = memchr::memmem::find(bytes, "\u{fffd}".as_bytes());

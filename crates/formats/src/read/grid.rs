@@ -77,7 +77,7 @@ impl<'a> Row<'a> {
     }
 
     /// Past the end of the row, cells are empty.
-    #[inline]
+    #[inline(always)]
     pub fn cell(self, position: usize) -> Cell<'a> {
         if position >= self.width() {
             return Cell { text: "", typed: false };
@@ -99,7 +99,8 @@ impl<'a> Row<'a> {
     }
 
     pub fn is_blank(self) -> bool {
-        self.texts().all(|text| text.trim_start().is_empty())
+        !self.cell(0).text.as_bytes().first().is_some_and(u8::is_ascii_graphic)
+            && self.texts().all(|text| text.trim_start().is_empty())
     }
 }
 

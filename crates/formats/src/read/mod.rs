@@ -39,6 +39,8 @@ pub struct ReadOptions<'a> {
     /// Values for columns that the file lacks.
     pub set: &'a BTreeMap<String, String>,
     pub max_bad_rows: usize,
+    /// Text is then split on one thread and converted on another.
+    pub has_spare_core: bool,
 }
 
 /// Rows in the table's schema, and the line on which each began.

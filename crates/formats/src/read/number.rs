@@ -39,6 +39,28 @@ pub fn plain_decimal(text: &str) -> Option<(i128, i32)> {
     Some((sign * number.digits, number.places - i32::from(exponent.parse::<i16>().ok()?)))
 }
 
+/// Up to 18 digits and nothing else.
+#[inline(always)]
+pub(super) fn digits(text: &str) -> Option<i64> {
+    let (mut value, mut rest) = (0, text.as_bytes());
+    // Ids are long, so their first eight digits are checked and added up as one word.
+    if let Some((eight, after)) = rest.split_first_chunk::<8>() {
+        let word = u64::from_le_bytes(*eight) ^ 0x3030_3030_3030_3030;
+        if (word | word.wrapping_add(0x0606_0606_0606_0606)) & 0xf0f0_f0f0_f0f0_f0f0 != 0
+            || after.len() > 10
+        {
+            return None;
+        }
+        let pairs = (word * 10 + (word >> 8)) & 0x00ff_00ff_00ff_00ff;
+        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+        (value, rest) = (((fours & 0xffff) * 10_000 + (fours >> 32)) as i64, after);
+    }
+    for byte in rest {
+        value = value * 10 + i64::from(Some(byte.wrapping_sub(b'0')).filter(|digit| *digit < 10)?);
+    }
+    (!text.is_empty()).then_some(value)
+}
+
 /// The usual case, quickly: up to 18 digits with perhaps a sign and a point. It declines what
 /// could be a thousand, such as `1.234`.
 #[inline]
@@ -185,6 +207,20 @@ mod tests {
         {
             assert_eq!(cents(text, Point), None, "{text}");
         }
+    }
+
+    #[test]
+    fn the_quick_reading_of_digits_agrees_with_the_standard_one() {
+        let long = "987654321098765432";
+        for text in (0..=long.len()).map(|length| &long[..length]).chain(["99999999"]) {
+            assert_eq!(digits(text), text.parse().ok(), "{text}");
+            for (at, wrong) in
+                (0..text.len()).flat_map(|at| ["/", ":", " ", "p", "é"].map(|wrong| (at, wrong)))
+            {
+                assert_eq!(digits(&format!("{}{wrong}{}", &text[..at], &text[at + 1..])), None);
+            }
+        }
+        assert_eq!(digits("9999999999999999999"), None);
     }
 
     #[test]

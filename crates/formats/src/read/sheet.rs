@@ -103,12 +103,15 @@ impl<'a> Sheet<'a> {
 
     #[inline]
     pub fn holds_values(&self, row: Row) -> bool {
-        let repeats_header = || {
-            self.header_line > 0
-                && row.width() > 1
-                && self.header.names.get(1).is_some_and(|name| name == row.cell(1).text.trim())
-                && Header::new(row.texts()).names == self.header.names
-        };
+        let repeats_header =
+            || {
+                self.header_line > 0
+                    && row.width() > 1
+                    && self.header.names.get(1).is_some_and(|name| {
+                        name.as_bytes() == row.cell(1).text.as_bytes().trim_ascii()
+                    })
+                    && Header::new(row.texts()).names == self.header.names
+            };
         !row.is_blank() && !repeats_header()
     }
 

@@ -60,21 +60,30 @@ pub(super) fn read(
     let asides = (!is_json).then(|| Asides::new(&sheet, roles, table.file.totals));
     let mut reader = Reader { sheet: &sheet, layout, asides, converter, at_first_row: true };
 
-    // Splitting text and converting it cost about the same, so they get a thread each.
+    let mut failure = None;
+    let convert = &mut |grid| match reader.rows(&grid) {
+        Ok(rows) => each(rows),
+        Err(problem) => Flow::Break(failure = Some(problem)),
+    };
+    let scanned = if options.has_spare_core {
+        scan_ahead(&sheet, convert)
+    } else {
+        sheet.scan(true, convert)
+    };
+    failure.map_or(scanned, Err)?;
+    Ok(reader.converter.summary)
+}
+
+/// Splitting text and converting it cost about the same, so they get a thread each.
+fn scan_ahead(sheet: &Sheet, each: &mut dyn FnMut(Grid) -> Flow) -> Result<(), Problem> {
     std::thread::scope(|scope| {
         let (grids, split) = sync_channel(4);
-        let sheet = &sheet;
         let splitter = scope.spawn(move || {
             sheet.scan(true, &mut |grid| grids.send(grid).map_or(Flow::Break(()), Flow::Continue))
         });
-        for grid in split {
-            if each(reader.rows(&grid)?).is_break() {
-                break;
-            }
-        }
+        let _ = split.into_iter().try_for_each(each);
         splitter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })?;
-    Ok(reader.converter.summary)
+    })
 }
 
 fn take_period_from_title(

@@ -50,10 +50,11 @@ impl Cells {
             DataType::Timestamp(TimeUnit::Microsecond, Some(_)) => Values::Timestamp(
                 column.as_primitive::<TimestampMicrosecondType>().values().clone(),
             ),
-            // Only `sql` produces the types from here on.
+            // Only DataFusion produces the types from here on.
             DataType::Timestamp(_, zone @ Some(_)) => {
                 return as_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()));
             }
+            DataType::Utf8 | DataType::LargeUtf8 => return as_type(DataType::Utf8View),
             other if other.is_integer() => return as_type(DataType::Decimal128(20, 0)),
             other if other.is_floating() => return as_type(DataType::Float64),
             _ => {

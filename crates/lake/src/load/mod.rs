@@ -221,6 +221,7 @@ fn stage(
         zone: load.zone,
         set: &load.options.set,
         max_bad_rows: load.options.max_bad_rows,
+        has_spare_core: load.inputs.len() < rayon::current_num_threads(),
     };
     let mut pushed = Ok(());
     let summary = read::read(file.input, options, &mut |rows| {

@@ -1,11 +1,8 @@
 //! Reports that see the same accounts in the same zone, and so can share their codes.
 
-
-
 use arrow::array::RecordBatch;
 use shukei_expr::Era;
 use shukei_lake::{AccountId, time_bounds};
-
 
 use super::Grouped;
 use super::coder::Coders;
@@ -14,7 +11,6 @@ use super::member::Member;
 use crate::{Plan, Result};
 
 pub(super) struct Cohort<'a> {
-    
     members: Vec<Member<'a>>,
     coders: Coders,
     /// The table and the account of the latest rows.
@@ -51,8 +47,11 @@ impl<'a> Cohort<'a> {
         }
         let plan = self.members[0].plan;
         if self.table.replace(layout.table) != Some(layout.table) {
-            let bounds = |(days, _)| time_bounds(&plan.dataset.facts[layout.table], days, &plan.scope.zone);
-            self.members.iter_mut().for_each(|member| member.times = member.plan.eras().map(bounds).collect());
+            let bounds =
+                |(days, _)| time_bounds(&plan.dataset.facts[layout.table], days, &plan.scope.zone);
+            self.members
+                .iter_mut()
+                .for_each(|member| member.times = member.plan.eras().map(bounds).collect());
         }
         for (position, ((_, shift), era)) in
             plan.eras().zip([Era::Current, Era::Earlier]).enumerate()

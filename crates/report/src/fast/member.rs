@@ -69,7 +69,8 @@ impl<'a> Member<'a> {
             groups: 0,
             group_codes: vec![Vec::new(); plan.dimensions.len()],
             accumulators: aggregates
-                .iter().map(|&aggregate| (aggregate, Accumulator::new(&dataset.aggregates[aggregate])))
+                .iter()
+                .map(|&aggregate| (aggregate, Accumulator::new(&dataset.aggregates[aggregate])))
                 .collect(),
         }
     }

@@ -55,7 +55,9 @@ pub(crate) fn run(
     let mut pass = Pass::new(&plans, limits, each);
     let failure = pass.scan(tables, lookups).err();
     match (pass.unanswered(), failure) {
-        (unanswered, Some(error)) if plans.len() == 1 => unanswered.into_iter().for_each(|index| each(index, Err(error.clone()))),
+        (unanswered, Some(error)) if plans.len() == 1 => {
+            unanswered.into_iter().for_each(|index| each(index, Err(error.clone())))
+        }
         // Even after a failure, since one unreadable file should fail only the reports that need it.
         (unanswered, _) => handed_back.extend(unanswered),
     }

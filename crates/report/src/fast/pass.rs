@@ -56,11 +56,17 @@ impl Audience {
         for (number, seat) in seats.iter().enumerate() {
             let plan = seat.plans[0].1;
             match plan.accounts_in(&snapshot.table) {
-                Some(accounts) => accounts.into_iter().for_each(|account| by_account.entry(account).or_default().push(number)),
+                Some(accounts) => accounts
+                    .into_iter()
+                    .for_each(|account| by_account.entry(account).or_default().push(number)),
                 None => of_everyone.push(number),
             }
             let ranges = seat.plans.iter().flat_map(|(_, plan)| plan.eras()).map(|(days, _)| days);
-            let times = time_bounds(&snapshot.table, ranges.fold(plan.scope.days, shukei_model::Days::span), &plan.scope.zone);
+            let times = time_bounds(
+                &snapshot.table,
+                ranges.fold(plan.scope.days, shukei_model::Days::span),
+                &plan.scope.zone,
+            );
             (first, last) = (first.min(*times.start()), last.max(*times.end()));
         }
         let accounts = of_everyone.is_empty().then(|| sorted(by_account.keys().cloned()));
@@ -84,33 +90,54 @@ impl From<LakeError> for Stop {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(plans: &'a [Numbered<'a>], limits: Limits, each: &'a mut dyn FnMut(usize, Result<Grouped>)) -> Self {
+    pub fn new(
+        plans: &'a [Numbered<'a>],
+        limits: Limits,
+        each: &'a mut dyn FnMut(usize, Result<Grouped>),
+    ) -> Self {
         let mut by_scope = IndexMap::<_, Vec<_>, RandomState>::default();
         for &(index, plan) in plans {
             let shift = plan.earlier.map(|(_, shift)| shift);
-            by_scope.entry((&plan.scope.accounts, &plan.scope.zone, shift)).or_default().push((index, plan));
+            by_scope
+                .entry((&plan.scope.accounts, &plan.scope.zone, shift))
+                .or_default()
+                .push((index, plan));
         }
-        let seats: Vec<_> = by_scope.into_values().map(|plans| Seat { plans, rows_left: 0, state: State::Idle }).collect();
+        let seats: Vec<_> = by_scope
+            .into_values()
+            .map(|plans| Seat { plans, rows_left: 0, state: State::Idle })
+            .collect();
         Self { plans, unsettled: seats.len(), seats, limits, bytes: 0, each }
     }
 
     pub fn scan(&mut self, tables: &Tables, lookups: &Lookups) -> Result<()> {
         let dataset = &self.plans[0].1.dataset;
-        let inputs = inputs_of(dataset, sorted(self.plans.iter().flat_map(|(_, plan)| &plan.row_exprs).copied()));
+        let inputs = inputs_of(
+            dataset,
+            sorted(self.plans.iter().flat_map(|(_, plan)| &plan.row_exprs).copied()),
+        );
         let joins = lookups.for_plans(self.plans, tables)?;
-        let audiences: Vec<_> = tables.facts.iter().map(|facts| Audience::new(&self.seats, facts)).collect();
+        let audiences: Vec<_> =
+            tables.facts.iter().map(|facts| Audience::new(&self.seats, facts)).collect();
         for (facts, audience) in tables.facts.iter().zip(&audiences) {
-            facts.count_rows(&audience.selection, |account, rows| audience.of(account).for_each(|seat| self.seats[seat].rows_left += rows))?;
+            facts.count_rows(&audience.selection, |account, rows| {
+                audience.of(account).for_each(|seat| self.seats[seat].rows_left += rows)
+            })?;
         }
         (0..self.seats.len()).for_each(|seat| self.answer_if_complete(seat));
 
         for (position, (facts, audience)) in tables.facts.iter().zip(&audiences).enumerate() {
             let (layout, columns) = FactLayout::new(dataset, position, &inputs, &joins);
-            let scanned = facts.scan(&audience.selection, &Arc::new(facts.schema.project(&columns)?), |account, rows| {
-                let rows = layout.in_time_order(rows).map_err(|error| Stop::Failed(error.into()))?;
-                audience.of(account).for_each(|seat| self.feed(seat, &layout, account, &rows));
-                if self.unsettled == 0 { Err(Stop::NobodyLeft) } else { Ok(()) }
-            });
+            let scanned = facts.scan(
+                &audience.selection,
+                &Arc::new(facts.schema.project(&columns)?),
+                |account, rows| {
+                    let rows =
+                        layout.in_time_order(rows).map_err(|error| Stop::Failed(error.into()))?;
+                    audience.of(account).for_each(|seat| self.feed(seat, &layout, account, &rows));
+                    if self.unsettled == 0 { Err(Stop::NobodyLeft) } else { Ok(()) }
+                },
+            );
             if let Err(Stop::Failed(error)) = scanned {
                 return Err(error);
             }
@@ -118,7 +145,13 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    fn feed(&mut self, number: usize, layout: &FactLayout, account: &AccountId, rows: &RecordBatch) {
+    fn feed(
+        &mut self,
+        number: usize,
+        layout: &FactLayout,
+        account: &AccountId,
+        rows: &RecordBatch,
+    ) {
         let seat = &mut self.seats[number];
         if matches!(seat.state, State::Idle) {
             seat.state = State::Active(Box::new(Cohort::new(&seat.plans)));

@@ -1,5 +1,6 @@
 //! A plan as relational algebra.
 
+use arrow::datatypes::DataType;
 use datafusion::common::{Column, JoinType, NullEquality, ScalarValue, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::functions_aggregate::expr_fn::count;
@@ -33,7 +34,8 @@ fn name_of(slot: Slot) -> String {
 impl<'a> Queries<'a> {
     pub fn new(planner: &Planner, plan: &'a Plan, tables: &Tables) -> Result<Self> {
         let dataset = &plan.dataset;
-        let reader = Reader { planner, plan, inputs: inputs_of(dataset, plan.row_exprs.iter().copied()) };
+        let reader =
+            Reader { planner, plan, inputs: inputs_of(dataset, plan.row_exprs.iter().copied()) };
         let mut stacked: Option<LogicalPlanBuilder> = None;
         for (position, snapshot) in tables.facts.iter().enumerate() {
             for (era, (days, shift)) in plan.eras().enumerate() {
@@ -56,11 +58,14 @@ impl<'a> Queries<'a> {
         // Named here, since a grouping tells its expressions apart by how they print.
         let kept = rows.schema().columns().into_iter().map(Expr::Column);
         let dimensions = plan.dimensions.iter().enumerate().map(|(position, &row_expr)| {
-            dataset.row_exprs[row_expr]
-                .expression
-                .logical
-                .clone()
-                .alias(name_of(Slot::Dimension(position)))
+            let expression = &dataset.row_exprs[row_expr].expression;
+            // A view is charged for all the bytes that it shares, which makes a sort spill at once.
+            let owned = if expression.data_type == DataType::Utf8View {
+                DataType::Utf8
+            } else {
+                expression.data_type.clone()
+            };
+            cast(expression.logical.clone(), owned).alias(name_of(Slot::Dimension(position)))
         });
         Ok(Self { plan, rows: rows.project(kept.chain(dimensions).collect::<Vec<_>>())? })
     }

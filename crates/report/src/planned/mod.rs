@@ -2,11 +2,11 @@
 //! to disk what does not fit its memory.
 
 mod logical;
+mod memory;
 mod provider;
 
 use std::sync::Arc;
 
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream};
 use datafusion::logical_expr::LogicalPlan;
@@ -21,11 +21,14 @@ use tokio::runtime::{Handle, Runtime};
 
 use crate::{Plan, ReportError, Result, Tables};
 
-/// What one query may hold for each thread that it uses, besides the tables that it joins.
-const BYTES_PER_THREAD: usize = 48 << 20;
-const MOST_THREADS: usize = 8;
-/// A joined table cannot spill. This is a generous guess at a row of one.
-const BYTES_PER_JOINED_ROW: usize = 512;
+/// What the sorts of a report hold between them before they spill, and likewise its groupings.
+const REPORT_BYTES: usize = 32 << 20;
+/// Ad hoc SQL is the operator's own, and may hold more.
+const SQL_BYTES: usize = 512 << 20;
+const MOST_THREADS: usize = 4;
+/// How many spill files are merged at once, each with a batch in memory.
+const MERGE_FAN_IN: usize = 32;
+const BATCH_ROWS: usize = 2048;
 
 pub(crate) struct Planner {
     lake: Arc<Lake>,
@@ -81,14 +84,13 @@ impl Planner {
         Self { lake }
     }
 
-    fn context(&self, config: SessionConfig, joined_rows: u64) -> Result<SessionContext> {
+    fn context(&self, config: SessionConfig, bytes: usize) -> Result<SessionContext> {
         let threads = config.target_partitions().min(MOST_THREADS);
-        let memory = threads * BYTES_PER_THREAD + joined_rows as usize * BYTES_PER_JOINED_ROW;
         let environment = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(memory)))
+            .with_memory_pool(Arc::new(memory::Shares::of(bytes / threads)))
+            .with_max_spill_merge_fan_in(MERGE_FAN_IN)
             .with_temp_file_path(self.lake.scratch());
-        let config =
-            config.with_target_partitions(threads).with_sort_spill_reservation_bytes(2 << 20);
+        let config = config.with_target_partitions(threads);
         let context = SessionContext::new_with_config_rt(config, environment.build_arc()?);
         context.register_object_store(
             &self.lake.storage().url(""),
@@ -113,11 +115,7 @@ impl Planner {
         {
             snapshots.push(self.lake.snapshot(table)?);
         }
-        // Any of them may be what a join has to hold.
-        let mut context = self.context(
-            config,
-            snapshots.iter().map(|snapshot| snapshot.rows()).sum::<u64>().clamp(1 << 20, 8 << 20),
-        )?;
+        let mut context = self.context(config, SQL_BYTES)?;
         context.register_function_rewrite(Arc::new(CheckedIntegers))?;
         for snapshot in snapshots {
             let name = datafusion::common::TableReference::bare(snapshot.table.name.clone());
@@ -154,14 +152,11 @@ impl Planner {
         Ok(Arc::new(SnapshotTable::new(self.lake.storage(), snapshot, selection)?))
     }
 
-    fn start(
-        &self,
-        plan: LogicalPlan,
-        config: SessionConfig,
-        tables: &Tables,
-    ) -> Result<QueryResult> {
-        let joined_rows = tables.joined.iter().flatten().map(|snapshot| snapshot.rows()).sum();
-        QueryResult::start(DataFrame::new(self.context(config, joined_rows)?.state(), plan))
+    fn start(&self, plan: LogicalPlan, config: SessionConfig) -> Result<QueryResult> {
+        QueryResult::start(DataFrame::new(
+            self.context(config.with_batch_size(BATCH_ROWS), REPORT_BYTES)?.state(),
+            plan,
+        ))
     }
 }
 
@@ -178,12 +173,12 @@ pub(crate) fn write(
         // The groups that pass may be too many for a hash join, which cannot spill.
         let config = SessionConfig::new()
             .set_bool("datafusion.optimizer.prefer_hash_join", plan.group_filters.is_empty());
-        let mut result = planner.start(queries.total()?, config, tables)?;
+        let mut result = planner.start(queries.total()?, config)?;
         while let Some(batch) = result.next()? {
             total = total.or(Some(batch).filter(|batch| batch.num_rows() > 0));
         }
     }
-    let rows = planner.start(queries.rows()?, SessionConfig::new(), tables)?.write(sink)?;
+    let rows = planner.start(queries.rows()?, SessionConfig::new())?.write(sink)?;
     if let Some(total) = total {
         plan.write_total(total.columns(), sink)?;
     }

@@ -48,7 +48,11 @@ impl Handler for Builder {
             }
             .build()
         };
-        let built = if is_scheduled { self.0.in_background(build).await } else { self.0.blocking(build).await };
+        let built = if is_scheduled {
+            self.0.in_background(build).await
+        } else {
+            self.0.blocking(build).await
+        };
         built.map_err(|error| Outage(format!("cannot store reports: {error}")))
     }
 

@@ -4,6 +4,8 @@
 //! scratch file. The key space is then cut into partitions, each of which gathers its rows from the
 //! parts and sorts them alone. The result does not depend on timing: ties keep the feeds' order.
 
+mod narrow;
+
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -35,7 +37,7 @@ pub(crate) struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { piece_bytes: 64 << 20, held_bytes: 192 << 20, part_rows: 4096 }
+        Self { piece_bytes: 48 << 20, held_bytes: 256 << 20, part_rows: 4096 }
     }
 }
 
@@ -96,7 +98,8 @@ impl Sorter {
         })
     }
 
-    /// Rows of a feed with a lower `rank` come first among ties. `on_piece` sees each sorted piece.
+    /// Rows of a feed with a lower `rank` come first among ties. `on_piece` sees each sorted piece,
+    /// in which texts, integers and decimals outside the key may have other types.
     pub fn feed<F: FnMut(&RecordBatch)>(&self, rank: usize, on_piece: F) -> Feed<'_, F> {
         Feed { sorter: self, place: (rank, 0), pending: Vec::new(), bytes: 0, on_piece }
     }
@@ -123,12 +126,21 @@ impl Sorter {
                         Some(end) => self.rows_before(&rows, place, end)?,
                         None => rows.num_rows(),
                     };
-                    slices.push(rows.slice(from, to - from));
+                    slices.push(self.widened(&rows.slice(from, to - from))?);
                 }
             }
             each(number, sort(&self.schema, slices, &self.key)?)
         };
         (0..cuts.len()).into_par_iter().with_max_len(1).map(partition).collect()
+    }
+
+    fn widened(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let columns = rows
+            .columns()
+            .iter()
+            .zip(self.schema.fields())
+            .map(|(column, field)| narrow::widen(column, field.data_type()));
+        Ok(RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, _>>()?)?)
     }
 
     fn tie_place(&self, part: &Part) -> Place {
@@ -194,12 +206,10 @@ impl Sorter {
             Some(texts) if !texts.data_buffers().is_empty() => Arc::new(texts.gc()),
             _ => column.clone(),
         };
-        let rows = RecordBatch::try_new(
-            self.schema.clone(),
-            rows.columns().iter().map(compact).collect(),
-        )?;
+        let rows =
+            RecordBatch::try_new(rows.schema(), rows.columns().iter().map(compact).collect())?;
         buffer.clear();
-        StreamWriter::try_new(&mut *buffer, &self.schema)?.write(&rows)?;
+        StreamWriter::try_new(&mut *buffer, rows.schema_ref())?.write(&rows)?;
         let offset = self.scratch_length.fetch_add(buffer.len() as u64, Ordering::Relaxed);
         self.scratch.write_all_at(buffer, offset)?;
         Ok(Content::Spilled { offset, length: buffer.len() })
@@ -234,10 +244,16 @@ impl<F: FnMut(&RecordBatch)> Feed<'_, F> {
         if bytes == 0 {
             return Ok(());
         }
-        let piece = sort(&sorter.schema, std::mem::take(&mut self.pending), &sorter.key)?;
+        let piece = sort_with(
+            &sorter.schema,
+            std::mem::take(&mut self.pending),
+            &sorter.key,
+            narrow::narrow,
+        )?;
         (self.on_piece)(&piece);
-        let fits = sorter.held.fetch_add(bytes as u64, Ordering::Relaxed) + bytes as u64
-            <= sorter.budget.held_bytes;
+        let held = piece.get_array_memory_size() as u64;
+        let fits =
+            sorter.held.fetch_add(held, Ordering::Relaxed) + held <= sorter.budget.held_bytes;
         let mut buffer = Vec::new();
         for start in (0..piece.num_rows()).step_by(sorter.budget.part_rows) {
             let rows = piece.slice(start, sorter.budget.part_rows.min(piece.num_rows() - start));
@@ -259,11 +275,20 @@ impl<F: FnMut(&RecordBatch)> Feed<'_, F> {
     }
 }
 
-/// A column at a time, freeing the input as it goes.
 pub(crate) fn sort(
     schema: &SchemaRef,
     batches: Vec<RecordBatch>,
     key: &[usize],
+) -> Result<RecordBatch> {
+    sort_with(schema, batches, key, |_| None)
+}
+
+/// A column at a time, freeing the input as it goes. `recode` may replace any that is not in the key.
+fn sort_with(
+    schema: &SchemaRef,
+    batches: Vec<RecordBatch>,
+    key: &[usize],
+    recode: fn(&ArrayRef) -> Option<ArrayRef>,
 ) -> Result<RecordBatch> {
     let rows = batches.iter().map(RecordBatch::num_rows).sum();
     let mut columns: Vec<Vec<ArrayRef>> = (0..schema.fields().len())
@@ -278,8 +303,14 @@ pub(crate) fn sort(
     }
     let order = UInt32Array::from(sorted_order(&ordinals, rows));
     drop(ordinals);
-    let sorted = columns.into_iter().map(|pieces| take(&whole(&pieces)?, &order, None));
-    Ok(RecordBatch::try_new(schema.clone(), sorted.collect::<Result<_, _>>()?)?)
+    let mut sorted = Vec::new();
+    for ((pieces, field), position) in columns.into_iter().zip(schema.fields()).zip(0..) {
+        let column = whole(&pieces)?;
+        drop(pieces);
+        let recoded = if key.contains(&position) { None } else { recode(&column) };
+        sorted.push((field.name(), take(&recoded.unwrap_or(column), &order, None)?, true));
+    }
+    Ok(RecordBatch::try_from_iter_with_nullable(sorted)?)
 }
 
 #[cfg(test)]

@@ -1,0 +1,99 @@
+//! Columns in the fewest bytes that hold them, which halves what a large load spills.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, PrimitiveArray, UInt8Array};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Decimal128Type, Int8Type, Int16Type, Int32Type, Int64Type,
+    UInt8Type,
+};
+use arrow::error::ArrowError;
+use shukei_columns::Interner;
+
+/// The column in a smaller type, if one holds it.
+pub(super) fn narrow(column: &ArrayRef) -> Option<ArrayRef> {
+    match column.data_type() {
+        DataType::Int64 => narrow_numbers(column.as_primitive::<Int64Type>()),
+        DataType::Decimal128(..) => narrow_numbers(column.as_primitive::<Decimal128Type>()),
+        DataType::Utf8View => narrow_texts(column),
+        _ => None,
+    }
+}
+
+fn narrow_numbers<T: ArrowPrimitiveType<Native: Into<i128>>>(
+    numbers: &PrimitiveArray<T>,
+) -> Option<ArrayRef> {
+    let magnitudes = numbers
+        .values()
+        .iter()
+        .map(|&number| number.into())
+        .fold(0, |bits, number: i128| bits | (number ^ (number >> 127)));
+    Some(match i128::BITS - magnitudes.leading_zeros() {
+        ..8 => Arc::new(numbers.unary::<_, Int8Type>(|number| number.into() as i8)),
+        8..16 => Arc::new(numbers.unary::<_, Int16Type>(|number| number.into() as i16)),
+        16..32 => Arc::new(numbers.unary::<_, Int32Type>(|number| number.into() as i32)),
+        _ => return None,
+    })
+}
+
+fn narrow_texts(texts: &ArrayRef) -> Option<ArrayRef> {
+    const CHUNK_ROWS: usize = 4096;
+    let (mut interner, mut codes) =
+        (Interner::new(texts.data_type()), Vec::with_capacity(texts.len()));
+    for start in (0..texts.len()).step_by(CHUNK_ROWS) {
+        let chunk = interner.intern(&texts.slice(start, CHUNK_ROWS.min(texts.len() - start)));
+        u8::try_from(interner.len()).ok()?;
+        codes.extend(chunk.into_iter().map(|code| code as u8));
+    }
+    Some(Arc::new(DictionaryArray::new(UInt8Array::from(codes), interner.values_from(0))))
+}
+
+pub(super) fn widen(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    match (column.data_type(), to) {
+        (from, to) if from == to => Ok(column.clone()),
+        (DataType::Dictionary(..), _) => {
+            let texts = column.as_dictionary::<UInt8Type>();
+            take(texts.values(), texts.keys(), None)
+        }
+        // A cast would take the units for whole numbers.
+        (_, DataType::Decimal128(..)) => {
+            let units = cast(column, &DataType::Int32)?;
+            Ok(Arc::new(
+                units
+                    .as_primitive::<Int32Type>()
+                    .unary::<_, Decimal128Type>(i128::from)
+                    .with_data_type(to.clone()),
+            ))
+        }
+        _ => cast(column, to),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Decimal128Array, Int64Array, StringViewArray};
+
+    use super::*;
+
+    #[test]
+    fn narrowing_keeps_every_value_at_the_edges_of_each_width() {
+        let edges = [7, 15, 31]
+            .into_iter()
+            .flat_map(|bits| [(1 << bits) - 1, 1 << bits, -(1 << bits), -(1 << bits) - 1]);
+        let numbers = edges.flat_map(|edge: i64| -> [ArrayRef; 2] {
+            [
+                Arc::new(Int64Array::from(vec![Some(edge), None])),
+                Arc::new(Decimal128Array::from(vec![Some(edge.into()), None])),
+            ]
+        });
+        let texts: ArrayRef =
+            Arc::new(StringViewArray::from(vec![Some("longer than a view holds"), None, Some("")]));
+        let narrowed: Vec<_> =
+            numbers.chain([texts]).filter_map(|column| Some((narrow(&column)?, column))).collect();
+        assert_eq!(narrowed.len(), 21);
+        narrowed.iter().for_each(|(narrow, column)| {
+            assert_eq!(&widen(narrow, column.data_type()).unwrap(), column)
+        });
+    }
+}
