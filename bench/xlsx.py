@@ -94,7 +94,7 @@ def main() -> None:
         for name in names[:CHECKED]:
             check(workbooks[name], rows[name])
         sample = [rows[name] for name in names]
-        # A few large reports hold much of the work, so the sample is scaled up by its share of both.
+        # A few large reports hold much of the work, so the sample counts for the larger share.
         by_count = len(rows) / len(sample)
         by_size = sum(f.stat().st_size for f in rows.values()) / sum(
             f.stat().st_size for f in sample

@@ -145,9 +145,8 @@ def test_a_workbook_loads_as_it_shows(project):
 
 
 def test_parquet_of_other_types_is_converted_and_checked(project):
-    project.define(
-        "timezone: Asia/Tokyo\ntables: {t: {columns: {at: timestamp, utc: timestamp, id: text, n: int, cost: decimal(2)}}}"
-    )
+    types = "{at: timestamp, utc: timestamp, id: text, n: int, cost: decimal(2)}"
+    project.define(f"timezone: Asia/Tokyo\ntables:\n  t:\n    columns: {types}")
     columns = {
         "At": pa.array([datetime(2026, 1, 1, 9)], pa.timestamp("ns")),
         "utc": pa.array(

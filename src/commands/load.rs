@@ -58,6 +58,7 @@ impl Load {
                 set: self.set.into_iter().collect(),
                 max_bad_rows,
                 parts,
+                ..Default::default()
             },
             progress: Default::default(),
         });
@@ -121,6 +122,11 @@ fn describe(table: &str, Loaded { outcome, rejects }: &Loaded, took: Duration) {
     for (older, newer) in &outcome.superseded {
         eprintln!(
             "{older} and {newer} hold some of the same days; those are taken from {newer}, which is the later export."
+        );
+    }
+    if outcome.has_parts {
+        eprintln!(
+            "Some files hold different rows for the same days. They were taken as parts of one export, so all count."
         );
     }
     let note = |number: u64, noun, before: &str, after: &str| {

@@ -13,21 +13,26 @@ pub struct Serve {
     roles: Vec<Role>,
 }
 
+/// The first SIGTERM or Ctrl-C lets the work in hand finish, and a second does not wait for it.
+pub fn stop_on_signal(service: &Service) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stopping = service.stopping().clone();
+    tokio::spawn(async move {
+        let mut told =
+            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        told().await;
+        tracing::info!("stopping once the work in hand is done");
+        stopping.cancel();
+        told().await;
+        std::process::exit(1);
+    });
+    Ok(())
+}
+
 impl Serve {
     pub async fn run(self, service: Service) -> Result<()> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let stopping = service.stopping().clone();
-        tokio::spawn(async move {
-            let mut told =
-                async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-            told().await;
-            tracing::info!("stopping once the work in hand is done");
-            stopping.cancel();
-            // Stopping at once loses nothing either: the work is done again after a restart.
-            told().await;
-            std::process::exit(1);
-        });
+        stop_on_signal(&service)?;
         service.check_datasets().await?;
         let api = async {
             if !self.roles.contains(&Role::Api) {

@@ -132,7 +132,8 @@ impl Guess {
         guess.account = guess.find(words::ACCOUNTS, |column| {
             !column.has_gaps && matches!(column.kind, ColumnType::Text | ColumnType::Int)
         });
-        guess.dating = guess.dating(samples.iter().all(|sample| sample.profile.period.is_some()));
+        guess.dating =
+            guess.dating(samples.iter().all(|sample| sample.profile.has_period_in_title));
         Ok(guess)
     }
 
@@ -167,6 +168,9 @@ impl Guess {
         }
         if has_title_period && self.find("period_start|period_end", |_| true).is_none() {
             return Dating::Title;
+        }
+        if let Some(start) = self.find(words::LONGER_THAN_A_DAY, is_date) {
+            return Dating::Period { start, end: start, is_daily: false };
         }
         // A list of things with no figures is dated only by when the things were made.
         let has_figures = self.columns.iter().any(|column| matches!(column.role, Role::Sum { .. }));
@@ -337,7 +341,10 @@ fn kind_by_name(name: &str) -> ColumnType {
         ColumnType::Date
     } else if is(words::IMPRESSIONS) || is(words::CLICKS) {
         ColumnType::Int
-    } else if is(words::COSTS) || is(words::CONVERSIONS) {
+    } else if !words::is_id(name)
+        && !words::is_category(name)
+        && (words::is_money(name) || words::is_count(name))
+    {
         ColumnType::Decimal(2)
     } else {
         ColumnType::Text

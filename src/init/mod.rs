@@ -57,13 +57,8 @@ impl Init {
         file.check()?;
         let mut samples = Vec::new();
         for path in self.files {
-            let profile =
-                profile(&Input::open(&path)?, &file).map_err(|error| match error.to_string() {
-                    why if why.contains("`file: {") => anyhow::anyhow!(
-                        "{why}. For `init`, that setting is a flag, as in `--encoding shift_jis`"
-                    ),
-                    _ => error.into(),
-                })?;
+            let profile = profile(&Input::open(&path)?, &file)
+                .map_err(|error| anyhow::anyhow!(with_flags(&error.to_string())))?;
             samples.push(Sample { path, profile });
         }
         let guesses = Guess::from_samples(samples, &file, self.date_format.as_deref())?;
@@ -101,6 +96,13 @@ impl Init {
         }
         Ok(())
     }
+}
+
+/// There is no `shukei.yaml` yet, so advice to set `file: {sheet: NAME}` becomes `--sheet NAME`.
+fn with_flags(advice: &str) -> String {
+    let mut parts = advice.split("`file: {");
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |text, rest| text + "`--" + &rest.replacen(':', "", 1).replacen("}`", "`", 1))
 }
 
 fn for_shell(path: &Path) -> String {

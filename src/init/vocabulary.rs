@@ -45,20 +45,22 @@ pub fn first_of(names: &[&str], wanted: &str) -> Option<usize> {
 pub const ACCOUNTS: &str = "account_id|customer_id|ad_account_id|advertiser_id|アカウントid|お客様id|account|account_name|advertiser|アカウント名|アカウント";
 pub const TIMES: &str =
     "day|date|日|日付|日次|年月日|tag|datum|jour|fecha|timestamp|time|at|ts|datetime|日時";
+pub const LONGER_THAN_A_DAY: &str = "week|month|quarter|week_start|month_start|週|月|woche|monat";
 pub const PERIOD_STARTS: &str = "reporting_starts|レポート開始日|date_start|period_start";
 pub const PERIOD_ENDS: &str = "reporting_ends|レポート終了日|date_stop|period_end";
-pub const CURRENCIES: &str = "currency_code|currency|account_currency|通貨コード|通貨";
+pub const CURRENCIES: &str = "currency_code|currency|account_currency|währungscode|währung|code_de_la_devise|código_de_moneda|通貨コード|通貨";
 pub const IMPRESSIONS: &str =
     "impressions|imps|impression|表示回数|インプレッション数|インプレッション|impressionen";
 pub const CLICKS: &str =
     "clicks|click|link_clicks|clicks_all|クリック数|リンクのクリック|klicks|clics";
-pub const COSTS: &str = "cost|spend|amount_spent*|費用|コスト|ご利用金額|消化金額*|kosten|coût";
+pub const COSTS: &str =
+    "cost|spend|amount_spent*|費用|コスト|ご利用金額|消化金額*|kosten|ausgegebener_betrag*|coût";
 pub const CONVERSIONS: &str = "conversions|コンバージョン数|コンバージョン";
 
 pub fn is_id(name: &str) -> bool {
     says(
         name,
-        "id|ids|key|code|no|number|zip|postcode|phone|sku|year|month|week|hour|quarter|番号|コード",
+        "id|ids|key|code|no|number|zip|postcode|sku|year|month|week|hour|quarter|番号|コード",
     ) && !name.starts_with("number_of")
         || (name.ends_with("id") && !name.is_ascii())
 }
@@ -69,14 +71,22 @@ pub fn never_adds_up(name: &str) -> bool {
         name,
         "rate|ratio|pct|percent|percentage|avg|average|mean|median|per|ctr|cpc|cpm|cpa|cpv|cpi|cpl|cpe|cpp|cvr|vtr|ecpm|ecpc|roas|roi|aov|\
          reach|unique|users|frequency|budget|bid|score|position|rank|ranking|share|is|target|max|min|price|balance|cap|limit|lift|followers|\
-         cumulative|lifetime|durchschn|率|平均|単価|リーチ|予算|入札|順位|スコア|フリークエンシー|ユニーク|シェア|頻度|割合",
+         cumulative|lifetime|durchschn|reichweite|pro|率|平均|単価|リーチ|予算|入札|順位|スコア|フリークエンシー|ユニーク|シェア|頻度|割合",
+    )
+}
+
+/// Such as `Conversion type`, which names a figure without being one.
+pub fn is_category(name: &str) -> bool {
+    says(
+        name,
+        "type|name|action|category|status|source|indicator|setting|strategy|url|名|種別|タイプ",
     )
 }
 
 pub fn is_money(name: &str) -> bool {
     says(
         name,
-        "cost|costs|spend|spent|revenue|sales|value|amount|profit|margin|payout|fee|fees|tax|earnings|kosten|coût|費用|コスト|金額|売上|価値",
+        "cost|costs|spend|spent|revenue|sales|value|amount|profit|margin|payout|fee|fees|tax|earnings|kosten|betrag|coût|費用|コスト|金額|売上|価値",
     )
 }
 
@@ -85,7 +95,7 @@ pub fn is_count(name: &str) -> bool {
         name,
         "impressions|impression|impr|imps|clicks|click|conversions|conversion|conv|views|plays|installs|purchases|leads|results|orders|\
          sessions|visits|pageviews|likes|shares|comments|reactions|saves|engagements|engagement|interactions|calls|signups|registrations|\
-         downloads|opens|events|transactions|adds|checkouts|quantity|qty|units|count|total|impressionen|klicks|clics|\
+         downloads|opens|events|transactions|adds|checkouts|quantity|qty|units|count|total|impressionen|klicks|ergebnisse|clics|\
          回数|数|クリック|インプレッション|コンバージョン|結果",
     )
 }

@@ -95,6 +95,13 @@ fn table(guess: &Guess, text: &mut String) {
                 );
             }
         }
+        Dating::Period { start, end, .. } if start == end => {
+            line(&format!(
+                "  period: [{0}, {0}]  # a range takes the rows whose {0} starts within it",
+                name(start)
+            ));
+            line(periods);
+        }
         Dating::Period { start, end, .. } => {
             line(&format!(
                 "  period: [{}, {}]  # the days that each row covers",

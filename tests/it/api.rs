@@ -1,13 +1,13 @@
 //! The HTTP API's own promises.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::server::{ALL_ROLES, Client, Server, eventually};
-use crate::site::{STATS_HEADER, Site, assert_has};
+use crate::site::{STATS_HEADER, Site, assert_has, terminate};
 
 fn clicks() -> Value {
     json!({"dataset": "ads", "accounts": ["a"], "fields": ["clicks"]})
@@ -193,6 +193,12 @@ async fn a_server_takes_up_a_good_edit_and_outlasts_a_bad_one() {
         );
         site.edit(bad, good);
     }
+
+    site.edit("clicks: int", "clicks: float");
+    site.write("all.csv", format!("{STATS_HEADER}2026-10-01,a,7,1,0.5,0\n"));
+    site.run("load stats all.csv --mode replace");
+    let report = server.admin.report(json!({"dataset": "ads", "fields": ["taps"]})).await;
+    assert_eq!(server.admin.file(&report).await.text, "taps\n0.5\n");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -224,7 +230,7 @@ async fn the_first_start_says_how_to_get_in_and_sigterm_stops_it_cleanly() {
     let (listening, advice) = (log.next().unwrap(), log.next().unwrap());
     let stranger = Client::new(listening["url"].as_str().unwrap(), "");
     let (ready, document) = (stranger.get("/readyz").await, stranger.get("/openapi.json").await);
-    Command::new("sh").args(["-c", &format!("kill -TERM {}", process.id())]).status().unwrap();
+    terminate(&process);
 
     assert!(process.wait().unwrap().success());
     assert_has(advice["message"].as_str().unwrap(), "shukei keys create --admin");

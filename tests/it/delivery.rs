@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
 use crate::server::{ALL_ROLES, Client, Server, eventually};
-use crate::site::{Site, assert_has};
+use crate::site::{Site, assert_has, terminate};
 
 const TO_FOLDER: &str =
     "services: {smtp: 'folder:mail', mail_from: r@example.com, url: 'http://reports.example'}\n";
@@ -105,6 +105,29 @@ async fn one_bad_recipient_neither_repeats_the_others_nor_rebuilds_the_report() 
     assert_eq!(
         server.admin.get(&format!("/v1/reports/{}", report["id"])).await.json()["attempts"],
         1
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stopping_in_the_middle_of_slow_mail_repeats_none_and_an_unsendable_address_blocks_none() {
+    let (port, accepted) = smtp_server().await;
+    let site = Site::with_ads(&format!(
+        "services: {{smtp: 'smtp://127.0.0.1:{port}', mail_from: r@example.com}}\nmail: {{per_second: 5}}"
+    ));
+    let addresses: Vec<String> = (10..25).map(|number| format!("{number}@example.com")).collect();
+    let report =
+        json!({"dataset": "ads", "accounts": ["a"], "range": "yesterday", "fields": ["clicks"]});
+    site.import([json!({"name": "daily", "cron": "0 6 * * *", "report": report, "deliver": {"email": ([&addresses[..], &["0é@example.com".into()]].concat())}})]);
+
+    let mut burst = site.command(MORNING).stderr(std::process::Stdio::null()).spawn().unwrap();
+    eventually(async || accepted.lock().unwrap().first().map(drop)).await;
+    terminate(&burst);
+    burst.wait().unwrap();
+    assert!(accepted.lock().unwrap().len() < addresses.len());
+    site.run(MORNING);
+    assert_eq!(
+        *accepted.lock().unwrap(),
+        addresses.iter().map(|address| format!("<{address}>")).collect::<Vec<_>>()
     );
 }
 

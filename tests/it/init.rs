@@ -59,6 +59,9 @@ fn a_daily_meta_export_leaves_out_its_unlabelled_total_and_never_sums_reach() {
         site.rows("report meta --fields day,impressions --totals"),
         ["2025-07-01,10", "2025-07-02,25", "2025-07-03,5", "Total,40"]
     );
+
+    site.load("meta", &format!("{header}2025-07-04,2025-07-10,A,8,2.5,70,1,Ongoing\n"));
+    site.refuses("report meta --fields day,impressions", "cannot be split by day");
 }
 
 #[test]

@@ -85,6 +85,8 @@ fn in_one_load_overlapping_exports_count_once_and_parts_all_count() {
     site.run("load t week2.csv week1.csv part2.csv");
     assert_eq!(stored(&site), "1,a,1,5 2,a,1,6 2,a,2,7 3,a,1,6 3,a,2,7");
 
+    site.write("other-client.csv", csv("1,a,1,5 2,a,1,5 2,a,9,5"));
+    site.refuses("load t other-client.csv week2.csv", "--parts");
     site.write("week2-again.csv", csv("2,a,1,9 3,a,1,9"));
     site.refuses("load t week2.csv week2-again.csv", "two exports of the same days");
 }

@@ -76,6 +76,34 @@ fn a_table_of_dates_releases_each_account_as_its_own_file_arrives() {
 }
 
 #[test]
+fn a_report_on_several_accounts_waits_for_each_of_them_but_not_for_their_agency() {
+    let site = Site::with_ads("");
+    site.load("advertisers", "id,zone,agency,contact\na,,x,\nb,,x,\n");
+    let on = |name: &str, accounts: Value| json!({"name": name, "cron": "0 6 * * *", "report": {"dataset": "ads", "accounts": accounts, "range": "yesterday", "fields": ["clicks"]}});
+    site.import([
+        on("agency", json!(["x", "a", "b"])),
+        on("all", json!("all")),
+        on("newcomer", json!(["a", "new"])),
+    ]);
+    let mut seen = Vec::new();
+    for account in ["a", "b"] {
+        site.load("stats", &format!("{STATS_HEADER}2026-10-01,{account},1,1,1,1\n"));
+        seen.push(released(&site, "2026-10-02T06:00:00Z").join(" "));
+    }
+    assert_eq!(seen, ["", "agency all"]);
+}
+
+#[test]
+fn an_account_that_moves_to_another_zone_does_not_get_its_morning_twice() {
+    let site = Site::with_ads("");
+    site.import([daily("a", "a")]);
+    for zone in ["Europe/Berlin", "Europe/London"] {
+        site.load("advertisers", &format!("id,zone,agency,contact\na,{zone},,\n"));
+        assert_eq!(released(&site, "2026-10-01T09:00:00Z"), ["a"]);
+    }
+}
+
+#[test]
 fn a_load_made_before_its_day_ended_completes_nothing() {
     let site = Site::new(ADS);
     site.import([daily("a", "a")]);
@@ -90,7 +118,10 @@ fn a_table_of_timestamps_is_complete_once_it_has_passed_the_days_end_in_the_zone
     site.import([with(daily("tokyo", "a"), "timezone", json!("Asia/Tokyo")), daily("utc", "a")]);
     let mut seen = Vec::new();
     for time in ["2026-09-30T00:30:00Z", "2026-09-30T15:00:00Z", "2026-10-01T00:00:00Z"] {
-        site.load("stats", &format!("{STATS_HEADER}{time},a,1,1,1,1\n"));
+        site.load(
+            "stats",
+            &format!("{STATS_HEADER}{time},a,1,1,1,1\n2099-01-01T00:00:00Z,a,1,1,1,1\n"),
+        );
         seen.push(released(&site, "2026-10-01T06:00:00Z").join(" "));
     }
     assert_eq!(seen, ["", "tokyo", "tokyo utc"]);
@@ -133,6 +164,9 @@ async fn a_waiting_report_starts_when_its_data_comes_or_fails_at_its_deadline_an
     })
     .await;
     assert_has(&notice.1, "Subject: Failed: b: 2026-10-01");
+
+    server.admin.post("/v1/jobs/retry-dead", json!({})).await;
+    server.admin.settled("/v1/reports?state=waiting", 1, "waiting").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -178,3 +178,13 @@ impl Site {
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
 }
+
+pub fn terminate(process: &std::process::Child) {
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -TERM {}", process.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+}

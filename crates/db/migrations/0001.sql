@@ -15,7 +15,7 @@ CREATE TABLE batches (
     suspect INTEGER NOT NULL DEFAULT 0,
     worker TEXT,
     started_at INTEGER,
-    awaits TEXT                     -- the mark that it waits to see rise
+    awaits TEXT                     -- the mark that it waits to see change
 );
 CREATE INDEX batches_by_turn ON batches (lane, turn);
 CREATE INDEX batches_by_time ON batches (lane, wake_at);
@@ -32,6 +32,7 @@ CREATE TABLE jobs (
     parent_id INTEGER,
     due_at INTEGER,
     created_at INTEGER NOT NULL,
+    resent_at INTEGER,
     attempts INTEGER NOT NULL DEFAULT 0,  -- in earlier batches
     failures INTEGER NOT NULL DEFAULT 0,  -- since it was last sent
     note TEXT,                      -- why it is waiting, or why it last failed
@@ -57,8 +58,8 @@ CREATE TABLE outcomes (
 );
 CREATE INDEX outcomes_unsuccessful ON outcomes (state, job_id) WHERE state <> 'succeeded';
 
--- Numbers that only rise: tables' versions, and the next time of each periodic duty.
-CREATE TABLE marks (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
+-- Tables' versions, and the next time of each periodic duty.
+CREATE TABLE marks (name TEXT PRIMARY KEY, value INTEGER NOT NULL, changed_at INTEGER);
 
 -- Schedules that share a cron and a zone share a clock, so firing them rewrites none of their rows.
 CREATE TABLE clocks (

@@ -95,7 +95,12 @@ impl Mailer {
         let message = self.compose(to, id, letter).map_err(DeliveryError::Rejected)?;
         let sent = match &self.route {
             Route::Smtp { url, pool } => {
-                in_time(connect(url, pool).await?.send(message)).await.map(drop)
+                match in_time(connect(url, pool).await?.send(message)).await {
+                    Err(DeliveryError::Down(why)) if why.contains("SMTPUTF8") => {
+                        Err(DeliveryError::Rejected(why))
+                    }
+                    sent => sent.map(drop),
+                }
             }
             Route::Folder(folder) => {
                 let written = std::fs::create_dir_all(folder).and_then(|()| {

@@ -76,6 +76,7 @@ fn every_ordinary_way_of_saving_gives_the_clean_rows() {
         "day;campaign;clicks;cost\n08.07.2025;Total care;25.881;1.234,50 €\n13.07.2025;秋のセール;null;0,75 €\n".into(),
         "cost,,campaign,cost,day,clicks\n1234.5,x,Total care,9,20250708,25881.0\n.75,x,秋のセール,9,2025/7/13,N/A\n".into(),
         "{\"day\":\"2025-07-08\",\"campaign\":\"Total care\",\"clicks\":25881,\"cost\":1.2345e3}\n\n{\"Cost\":0.75,\"Day\":\"2025-07-13\",\"campaign\":\"\\u79cbのセール\",\"more\":[1]}".into(),
+        CLEAN.replace("1234.50", "１，２３４．５").into(),
         utf16(google),
         gzip(CLEAN),
         [gzip(first), gzip(second)].concat(),
@@ -110,6 +111,13 @@ fn totals_are_left_out_but_a_campaign_called_total_is_data() {
     assert_eq!(names("a,on,1,2\nb,on,2,3\nTotal,all,3,5\n"), ["a", "b"]);
     assert_eq!(names("合計,--,3,5\na,on,1,2\nb,on,2,3\n"), ["a", "b"]);
     assert_eq!(names("a,on,1,2\n --,Total: Search,9,9\n --,Total: Account,9,9\n"), ["a"]);
+    assert_eq!(names("a,on,1,2\nb,on,2,3\nGesamt: Konto,on,3,5\n"), ["a", "b"]);
+    assert_eq!(names("a,on,1,2\nb,on,2,3\n,,3,5\n"), ["a", "b"]);
+    assert_eq!(names("a,on,1,2\nb,on,2,3\n,,4,4\n"), ["a", "b", ""]);
+    assert_eq!(
+        names("a,on,1,2\na Total,,1,2\nBrand Total,on,2,3\nGrand Total,,3,5\n"),
+        ["a", "Brand Total"]
+    );
     assert_eq!(names("a,on,1,2\nTotal,on,7,9\nb,on,2,3\n"), ["a", "Total", "b"]);
     assert_eq!(names("a,on,1,2\nTotal: Brand,on,7,9\n"), ["a", "Total: Brand"]);
     assert_eq!(names(",on,1,2\na,on,1,2\n"), ["", "a"]);
@@ -126,6 +134,15 @@ fn totals_are_left_out_but_a_campaign_called_total_is_data() {
 fn what_is_ambiguous_names_the_setting_that_settles_it() {
     let dates = "day,campaign,clicks,cost\n01/02/2025,a,1,1\n";
     assert!(refusal(DAILY, dates).contains("`format: \"%d/%m/%Y\"`"));
+    assert_eq!(rows(DAILY, format!("01/02/2025 - 14/02/2025\n{dates}")), ["2025-02-01,a,1,1.00"]);
+    assert!(
+        refusal(UNDATED, "campaign\tclicks\tcost\na\t1\t25.881\nb\t1\t119\n")
+            .contains("`file: {decimal: comma}`")
+    );
+    assert!(
+        refusal(UNDATED, "campaign,clicks,cost\na,1,$10\nb,1,£5\n")
+            .contains("needs a `currency` column")
+    );
     assert_eq!(
         rows(&DAILY.replace("day: date", "day: {type: date, format: '%d/%m/%Y'}"), dates),
         ["2025-02-01,a,1,1.00"]

@@ -79,8 +79,7 @@ impl Jobs {
         });
         let Some(batch) = taken.await? else { return Ok(None) };
         let batch_id = batch.get(0)?;
-        let members = sql("SELECT id, owner, payload, attempts, failures FROM jobs
-             WHERE batch_id = ? AND NOT EXISTS (SELECT 1 FROM outcomes WHERE job_id = id) ORDER BY id");
+        let members = sql("SELECT id, owner, payload, attempts, failures, coalesce(resent_at, created_at) FROM jobs").then(UNFINISHED_IN_BATCH);
         let job = |row: &shukei_db::Row| {
             Ok(Job {
                 id: row.get(0)?,
@@ -88,6 +87,7 @@ impl Jobs {
                 payload: row.get(2)?,
                 attempts: row.get(3)?,
                 failures: row.get(4)?,
+                sent_at: time_of(row.get(5)?),
             })
         };
         Ok(Some(Claim {
@@ -161,6 +161,8 @@ impl Claim {
     }
 }
 
+pub(crate) const UNFINISHED_IN_BATCH: &str =
+    "WHERE batch_id = ? AND NOT EXISTS (SELECT 1 FROM outcomes WHERE job_id = id) ORDER BY id";
 const CRASHED: &str = "SELECT id, crashes, suspect, attempt, lane, tenant, due_at FROM batches WHERE state = 'running'";
 
 /// A batch that crashes is tried once more. If it crashes again its jobs are tried one by one, so
@@ -179,8 +181,11 @@ async fn recover(tx: &Tx, crashed: Sql, now: i64) -> Result<()> {
         let (attempts, lane, tenant): (u32, String, String) =
             (batch.get(3)?, batch.get(4)?, batch.get(5)?);
         tx.execute(sql("DELETE FROM batches WHERE id = ?").bind(id)).await?;
-        for job in tx.rows(sql("SELECT id FROM jobs WHERE batch_id = ? AND NOT EXISTS (SELECT 1 FROM outcomes WHERE job_id = id)").bind(id)).await? {
-            let alone = Slot { suspect: true, ..Slot::queued(&lane, &tenant, 1, now, batch.get(6)?) }.insert(tx, now).await?;
+        for job in tx.rows(sql("SELECT id FROM jobs").then(UNFINISHED_IN_BATCH).bind(id)).await? {
+            let alone =
+                Slot { suspect: true, ..Slot::queued(&lane, &tenant, 1, now, batch.get(6)?) }
+                    .insert(tx, now)
+                    .await?;
             let moved = sql("UPDATE jobs SET batch_id = ?, attempts = attempts + ? WHERE id = ?");
             tx.execute(moved.bind(alone).bind(attempts).bind(job.get::<i64>(0)?)).await?;
         }

@@ -1,10 +1,12 @@
 //! Records what became of a batch, in one transaction.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use shukei_db::{Result, Topic, Tx, Value, sql};
 
+use crate::claim::UNFINISHED_IN_BATCH;
 use crate::enqueue::{self, Slot};
 use crate::{Claim, JobId, Jobs, NewBatch, State, Verdict, millis};
 
@@ -19,43 +21,38 @@ pub enum Completion {
 /// Where a job that is not finished goes next. Those that agree stay together.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Next {
-    Retry { failures: u32 },
-    Wait { mark: String, seen: i64, until: i64 },
+    Queued { delay: Duration },
+    Waiting { mark: String, until: i64 },
 }
 
-impl Jobs {
-    /// `verdicts` are in the order of the claim's jobs, `follow_ups` are jobs whose parents those
-    /// are, and `backoff` gives the delay after so many failures. Repeating it records nothing twice.
-    pub async fn complete(
-        &self,
-        claim: &Claim,
-        verdicts: &[Verdict],
-        mut follow_ups: Vec<NewBatch>,
-        backoff: impl Fn(u32) -> Duration,
-    ) -> Result<Completion> {
-        let now = self.now();
-        let (mut outcomes, mut unfinished) = (Vec::new(), BTreeMap::<Next, Vec<Vec<Value>>>::new());
+/// A job's id, and the other values of its row in a statement.
+type Change = (JobId, Vec<Value>);
+
+#[derive(Default)]
+struct Changes {
+    outcomes: Vec<Change>,
+    moves: BTreeMap<Next, Vec<Change>>,
+}
+
+impl Changes {
+    fn of(claim: &Claim, verdicts: &[Verdict], backoff: impl Fn(u32) -> Duration) -> Self {
+        let (mut changes, mut delays) = (Self::default(), BTreeMap::new());
         for (job, verdict) in claim.jobs.iter().zip(verdicts) {
             let attempts = job.attempts + claim.attempt;
             let mut outcome = |state: State, texts: [Option<&String>; 4]| {
                 let texts = texts.map(|text| text.cloned().into());
-                outcomes.push(
-                    [job.id.into(), state.name().into(), attempts.into()]
-                        .into_iter()
-                        .chain(texts)
-                        .collect::<Vec<Value>>(),
-                );
+                changes.outcomes.push((
+                    job.id,
+                    [state.name().into(), attempts.into()].into_iter().chain(texts).collect(),
+                ));
             };
-            let mut again =
-                |next, attempts: u32, failures: u32, note: &str, detail: Option<String>| {
-                    unfinished.entry(next).or_default().push(vec![
-                        job.id.into(),
-                        attempts.into(),
-                        failures.into(),
-                        note.into(),
-                        detail.into(),
-                    ]);
-                };
+            let mut again = |next, failed: bool, note: Option<&str>, detail: Option<String>| {
+                let counts = [attempts - u32::from(!failed), job.failures + u32::from(failed)];
+                changes.moves.entry(next).or_default().push((
+                    job.id,
+                    vec![counts[0].into(), counts[1].into(), note.into(), detail.into()],
+                ));
+            };
             match verdict {
                 Verdict::Done(output) => outcome(
                     State::Succeeded,
@@ -65,57 +62,52 @@ impl Jobs {
                     outcome(State::Dead, [None, None, Some(&failure.note), failure.detail.as_ref()])
                 }
                 Verdict::Retry(failure) => {
+                    let delay =
+                        *delays.entry(job.failures).or_insert_with(|| backoff(job.failures + 1));
                     again(
-                        Next::Retry { failures: job.failures + 1 },
-                        attempts,
-                        job.failures + 1,
-                        &failure.note,
+                        Next::Queued { delay },
+                        true,
+                        Some(&failure.note),
                         failure.detail.clone(),
                     );
                 }
-                Verdict::Wait { mark, seen, until, note } => {
+                Verdict::Later(delay) => again(Next::Queued { delay: *delay }, false, None, None),
+                Verdict::Wait { mark, until, note } => {
                     again(
-                        Next::Wait { mark: mark.clone(), seen: *seen, until: millis(*until) },
-                        attempts - 1,
-                        job.failures,
-                        note,
+                        Next::Waiting { mark: mark.clone(), until: millis(*until) },
+                        false,
+                        Some(note),
                         None,
                     );
                 }
             }
         }
-        let delays: Vec<i64> = unfinished
-            .keys()
-            .map(|next| match next {
-                Next::Retry { failures } => backoff(*failures).as_millis() as i64,
-                Next::Wait { .. } => 0,
-            })
-            .collect();
-        let makes_work = !unfinished.is_empty() || !follow_ups.is_empty();
-        let fence = claim.fenced(sql("DELETE FROM batches WHERE"));
-        let (lane, tenant, due_at) =
-            (claim.lane.clone(), claim.tenant.clone(), claim.due_at.map(millis));
-        let (batch_id, started_at) = (claim.batch_id, millis(claim.started_at));
+        changes
+    }
+}
 
-        let completion = self.db.write(move |tx| async move {
-            if tx.execute(fence).await? == 0 {
-                return Ok(Completion::LeaseLost);
-            }
-            let ended = sql("SELECT id FROM jobs JOIN outcomes ON job_id = id WHERE batch_id = ?").bind(batch_id);
-            let cancelled = tx.rows(ended).await?.iter().map(|row| row.get(0)).collect::<Result<HashSet<JobId>>>()?;
-            let record = sql("INSERT INTO outcomes (started_at, finished_at, job_id, state, attempts, object, result, note, detail)
-                 SELECT ?, ?, column1, column2, column3, column4, column5, column6, column7 FROM (?*) AS new WHERE true ON CONFLICT DO NOTHING");
-            tx.execute(record.bind(started_at).bind(now).bind_rows(outcomes)).await?;
-            for ((next, jobs), delay) in unfinished.into_iter().zip(delays) {
-                move_on(&tx, Slot::queued(&lane, &tenant, jobs.len(), now + delay, due_at), &next, jobs, now).await?;
-            }
-            for mut batch in follow_ups.drain(..) {
-                batch.jobs.retain(|job| job.parent_id.is_none_or(|parent| !cancelled.contains(&parent)));
-                enqueue::insert(&tx, batch, now).await?;
-            }
-            Ok(Completion::Recorded { cancelled })
-        });
-        let completion = completion.await?;
+fn rows(changes: Vec<Change>, except: &HashSet<JobId>) -> Vec<Vec<Value>> {
+    let kept = changes.into_iter().filter(|(id, _)| !except.contains(id));
+    kept.map(|(id, values)| std::iter::once(id.into()).chain(values).collect()).collect()
+}
+
+impl Jobs {
+    /// `verdicts` are in the order of the claim's jobs, `follow_ups` are jobs whose parents those
+    /// are, and `backoff` gives the delay after so many failures. Repeating it records nothing twice.
+    pub async fn complete(
+        &self,
+        claim: &Arc<Claim>,
+        verdicts: &[Verdict],
+        follow_ups: Vec<NewBatch>,
+        backoff: impl Fn(u32) -> Duration,
+    ) -> Result<Completion> {
+        let (now, changes, own_claim) =
+            (self.now(), Changes::of(claim, verdicts, backoff), claim.clone());
+        let makes_work = !changes.moves.is_empty() || !follow_ups.is_empty();
+        let completion = self
+            .db
+            .write(move |tx| async move { record(&tx, &own_claim, changes, follow_ups, now).await })
+            .await?;
         if makes_work {
             self.announce_work();
         }
@@ -130,27 +122,72 @@ impl Jobs {
     }
 }
 
-async fn move_on<'a>(
+async fn record(
     tx: &Tx,
-    mut slot: Slot<'a>,
-    next: &'a Next,
+    claim: &Claim,
+    changes: Changes,
+    follow_ups: Vec<NewBatch>,
+    now: i64,
+) -> Result<Completion> {
+    let Some(batch) =
+        tx.row(claim.fenced(sql("DELETE FROM batches WHERE")).then("RETURNING size")).await?
+    else {
+        return Ok(Completion::LeaseLost);
+    };
+    // A job that was cancelled has left the batch, and may be in another by now.
+    let mut cancelled = HashSet::new();
+    if batch.get::<i64>(0)? < claim.jobs.len() as i64 {
+        cancelled.extend(claim.jobs.iter().map(|job| job.id));
+        for member in tx
+            .rows(sql("SELECT id FROM jobs").then(UNFINISHED_IN_BATCH).bind(claim.batch_id))
+            .await?
+        {
+            cancelled.remove(&member.get(0)?);
+        }
+    }
+    let outcomes = sql("INSERT INTO outcomes (started_at, finished_at, job_id, state, attempts, object, result, note, detail)
+         SELECT ?, ?, column1, column2, column3, column4, column5, column6, column7 FROM (?*) AS new");
+    tx.execute(
+        outcomes
+            .bind(millis(claim.started_at))
+            .bind(now)
+            .bind_rows(rows(changes.outcomes, &cancelled)),
+    )
+    .await?;
+    for (next, jobs) in changes.moves {
+        move_on(tx, claim, &next, rows(jobs, &cancelled), now).await?;
+    }
+    for mut batch in follow_ups {
+        batch.jobs.retain(|job| job.parent_id.is_none_or(|parent| !cancelled.contains(&parent)));
+        enqueue::insert(tx, batch, now).await?;
+    }
+    Ok(Completion::Recorded { cancelled })
+}
+
+async fn move_on(
+    tx: &Tx,
+    claim: &Claim,
+    next: &Next,
     jobs: Vec<Vec<Value>>,
     now: i64,
 ) -> Result<()> {
-    // If the mark rose while the handler was looking, nothing would wake the batch again.
-    if let Next::Wait { mark, seen, until } = next
-        && tx
-            .row(
-                sql("SELECT 1 FROM marks WHERE name = ? AND value > ?")
-                    .bind(mark.as_str())
-                    .bind(*seen),
-            )
-            .await?
-            .is_none()
-    {
-        slot = Slot { state: State::Waiting, wake_at: *until, awaits: Some(mark), ..slot };
+    let mut slot =
+        Slot::queued(&claim.lane, &claim.tenant, jobs.len(), now, claim.due_at.map(millis));
+    match next {
+        _ if jobs.is_empty() => return Ok(()),
+        Next::Queued { delay } => slot.wake_at += delay.as_millis() as i64,
+        Next::Waiting { mark, until } => {
+            // If the mark changed while the handler was looking, nothing would wake the batch again.
+            let changed = sql("SELECT 1 FROM marks WHERE name = ? AND changed_at >= ?")
+                .bind(mark.as_str())
+                .bind(millis(claim.started_at));
+            if tx.row(changed).await?.is_none() {
+                slot = Slot { state: State::Waiting, wake_at: *until, awaits: Some(mark), ..slot };
+            }
+        }
     }
-    let moved = sql("UPDATE jobs SET batch_id = ?, attempts = column2, failures = column3, note = column4, detail = column5
+    let moved = sql("UPDATE jobs SET batch_id = ?, attempts = column2, failures = column3,
+             note = coalesce(column4, note), detail = CASE WHEN column4 IS NULL THEN detail ELSE column5 END
          FROM (?*) AS moved WHERE id = column1");
     tx.execute(moved.bind(slot.insert(tx, now).await?).bind_rows(jobs)).await.map(drop)
 }

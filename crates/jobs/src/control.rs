@@ -77,8 +77,8 @@ impl Jobs {
             for ((lane, due_at, owner), jobs) in &alike {
                 for jobs in jobs.chunks(RESENT_PER_BATCH) {
                     let batch = Slot::queued(lane, &format!("key {owner}"), jobs.len(), now, *due_at).insert(&tx, now).await?;
-                    let moved = sql("UPDATE jobs SET batch_id = ?, attempts = column2, failures = 0 FROM (?*) AS moved WHERE id = column1");
-                    tx.execute(moved.bind(batch).bind_rows(jobs.iter().map(|&(id, attempts)| vec![id.into(), attempts.into()]))).await?;
+                    let moved = sql("UPDATE jobs SET batch_id = ?, resent_at = ?, attempts = column2, failures = 0 FROM (?*) AS moved WHERE id = column1");
+                    tx.execute(moved.bind(batch).bind(now).bind_rows(jobs.iter().map(|&(id, attempts)| vec![id.into(), attempts.into()]))).await?;
                     tx.execute(sql("DELETE FROM outcomes WHERE job_id IN (?*)").bind_list(jobs.iter().map(|job| job.0))).await?;
                 }
             }
@@ -87,23 +87,23 @@ impl Jobs {
         resent.await.inspect(|_| self.announce_work())
     }
 
-    /// Raises a mark, such as a table's version, and wakes the jobs that wait for it to rise.
-    pub async fn raise(&self, mark: &str, value: i64) -> Result<()> {
+    /// Sets a mark, such as a table's version, and if that changes it wakes the jobs that wait on it.
+    pub async fn set_mark(&self, mark: &str, value: i64) -> Result<()> {
         if self
             .db
             .read_one(
-                sql("SELECT 1 FROM marks WHERE name = ? AND value >= ?").bind(mark).bind(value),
+                sql("SELECT 1 FROM marks WHERE name = ? AND value = ?").bind(mark).bind(value),
             )
             .await?
             .is_some()
         {
             return Ok(());
         }
-        let raise = sql("INSERT INTO marks (name, value) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value
-             WHERE marks.value < excluded.value").bind(mark).bind(value);
+        let set = sql("INSERT INTO marks (name, value, changed_at) VALUES (?, ?, ?)
+             ON CONFLICT (name) DO UPDATE SET value = excluded.value, changed_at = excluded.changed_at").bind(mark).bind(value).bind(self.now());
         let wake = sql("UPDATE batches SET state = 'queued', wake_at = ? WHERE state = 'waiting' AND awaits = ?").bind(self.now()).bind(mark);
         let woken =
-            self.db.write(|tx| async move { tx.execute(raise).await.and(tx.execute(wake).await) });
+            self.db.write(|tx| async move { tx.execute(set).await.and(tx.execute(wake).await) });
         woken.await.map(|_| self.announce_work())
     }
 

@@ -59,6 +59,8 @@ pub struct Job {
     pub id: JobId,
     pub owner: i64,
     pub payload: String,
+    /// When it was enqueued, or last sent again.
+    pub sent_at: Timestamp,
     /// In earlier batches.
     pub(crate) attempts: u32,
     pub(crate) failures: u32,
@@ -95,11 +97,12 @@ pub enum Verdict {
     Retry(Failure),
     /// It would fail again.
     Fail(Failure),
-    /// Run it again once `mark` has risen above `seen`, or else at `until`. This uses up no attempt.
+    /// Run it again once `mark` has changed, or else at `until`. This uses up no attempt.
     Wait {
         mark: String,
-        seen: i64,
         until: Timestamp,
         note: String,
     },
+    /// It was not tried. Queue it again after this long.
+    Later(std::time::Duration),
 }

@@ -116,13 +116,20 @@ impl Jobs {
         self.records(statement.then("ORDER BY j.id DESC LIMIT ?").bind(limit)).await
     }
 
-    /// How many of the jobs whose once keys start with `prefix` have succeeded, and how many there are.
-    pub async fn count_succeeded(&self, prefix: &str) -> Result<(u64, u64)> {
+    /// How many of an occurrence's jobs whose once keys start with `prefix` have succeeded, and how many there are.
+    pub async fn count_succeeded(&self, prefix: &str, due_at: Timestamp) -> Result<(u64, u64)> {
         let counts =
             sql("SELECT count(CASE WHEN state IN ('succeeded', 'removed') THEN 1 END), count(*)
-             FROM jobs LEFT JOIN outcomes ON job_id = id WHERE once_key >= ? AND once_key < ?");
-        let counts =
-            self.db.read_one(counts.bind(prefix).bind(format!("{prefix}{}", char::MAX))).await?;
+             FROM jobs LEFT JOIN outcomes ON job_id = id WHERE due_at = ? AND once_key >= ? AND once_key < ?");
+        let counts = self
+            .db
+            .read_one(
+                counts
+                    .bind(crate::millis(due_at))
+                    .bind(prefix)
+                    .bind(format!("{prefix}{}", char::MAX)),
+            )
+            .await?;
         counts.map_or(Ok((0, 0)), |row| Ok((row.get::<i64>(0)? as u64, row.get::<i64>(1)? as u64)))
     }
 

@@ -227,7 +227,12 @@ impl Worker {
         }
     }
 
-    async fn record(&self, lane: &Lane, claim: &Claim, mut verdicts: Vec<Verdict>) -> Result<()> {
+    async fn record(
+        &self,
+        lane: &Lane,
+        claim: &Arc<Claim>,
+        mut verdicts: Vec<Verdict>,
+    ) -> Result<()> {
         for (job, verdict) in claim.jobs.iter().zip(&mut verdicts) {
             give_up_if_exhausted(lane, job, verdict);
         }

@@ -40,11 +40,11 @@ impl Store {
         self.jobs.enqueue(vec![batch]).await.unwrap()
     }
 
-    async fn claim(&self, worker: &str) -> Option<Claim> {
-        self.jobs.claim(LANE, worker).await.unwrap()
+    async fn claim(&self, worker: &str) -> Option<Arc<Claim>> {
+        self.jobs.claim(LANE, worker).await.unwrap().map(Arc::new)
     }
 
-    async fn complete(&self, claim: &Claim, verdict: Verdict) -> Completion {
+    async fn complete(&self, claim: &Arc<Claim>, verdict: Verdict) -> Completion {
         self.jobs
             .complete(claim, &vec![verdict; claim.jobs.len()], Vec::new(), |_| PATIENCE)
             .await
@@ -217,8 +217,10 @@ async fn a_flood_does_not_go_before_another_tenant() {
         store.add("flood", &[&number.to_string()]).await;
     }
     store.add("quiet", &["one"]).await;
-    let first_two =
-        [store.claim("w").await.unwrap().tenant, store.claim("w").await.unwrap().tenant];
+    let first_two = [
+        store.claim("w").await.unwrap().tenant.clone(),
+        store.claim("w").await.unwrap().tenant.clone(),
+    ];
     assert_eq!(first_two, ["flood", "quiet"]);
 }
 
@@ -240,23 +242,22 @@ async fn long_jobs_leave_room_for_others_and_end_at_their_deadline() {
 }
 
 #[tokio::test]
-async fn a_waiting_job_wakes_when_its_mark_rises_even_if_that_came_first() {
+async fn a_waiting_job_wakes_when_its_mark_changes_even_if_that_came_first() {
     let store = Store::new().await;
     store.add("a", &["one"]).await;
-    let wait = |seen| Verdict::Wait {
+    let wait = || Verdict::Wait {
         mark: "m".into(),
-        seen,
         until: store.clock.now() + PATIENCE,
         note: String::new(),
     };
-    store.complete(&store.claim("w").await.unwrap(), wait(0)).await;
+    store.complete(&store.claim("w").await.unwrap(), wait()).await;
     let job = store.job(1).await;
     assert_eq!((job.state, job.attempts), (State::Waiting, 0));
 
-    store.jobs.raise("m", 1).await.unwrap();
+    store.jobs.set_mark("m", 1).await.unwrap();
     let claim = store.claim("w").await.unwrap();
-    store.jobs.raise("m", 2).await.unwrap();
-    store.complete(&claim, wait(1)).await;
+    store.jobs.set_mark("m", 2).await.unwrap();
+    store.complete(&claim, wait()).await;
     assert_eq!(store.job(1).await.state, State::Queued);
 }
 
@@ -275,4 +276,16 @@ async fn a_job_cancelled_while_it_runs_stays_cancelled() {
         [store.job(1).await.state, store.job(2).await.state],
         [State::Cancelled, State::Succeeded]
     );
+}
+
+#[tokio::test]
+async fn a_job_that_was_cancelled_and_resent_belongs_to_its_new_batch_alone() {
+    let store = Store::new().await;
+    store.add("a", &["one", "two"]).await;
+    let old = store.claim("w").await.unwrap();
+    store.jobs.cancel(1).await.unwrap();
+    store.jobs.resend(Some(1)).await.unwrap();
+
+    assert_eq!(store.complete(&old, done()).await, Completion::Recorded { cancelled: [1].into() });
+    assert_eq!(store.job(1).await.state, State::Queued);
 }

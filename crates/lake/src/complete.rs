@@ -15,15 +15,29 @@ use crate::{AccountId, Lake, LakeError, Result, Snapshot};
 
 /// Stands for every account.
 const EVERYONE: &str = "";
+const MOST_LISTED: usize = 1000;
+
+/// The accounts that a day must be complete for.
+#[derive(Debug, Clone, Copy)]
+pub enum Whose<'a> {
+    Everyone,
+    /// Those among them that are `agencies` count only if they have rows of their own.
+    Accounts {
+        accounts: &'a [String],
+        agencies: &'a [String],
+    },
+}
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Arrivals {
-    /// By account, the days that loads have held.
+    /// By account, the days that its own loads have held.
     loaded: BTreeMap<String, Vec<Held>>,
     closed: BTreeMap<String, Vec<Held>>,
     /// In a table of timestamps, the microsecond that its data has reached.
     reached: Option<i64>,
+    /// A load held too many accounts to list, so there are some that `loaded` does not know.
+    has_unlisted: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -50,9 +64,16 @@ impl Arrivals {
         latest_time: Option<i64>,
         now: Timestamp,
     ) {
+        if slots.0.len() > MOST_LISTED {
+            self.has_unlisted = true;
+        } else {
+            slots
+                .0
+                .keys()
+                .for_each(|account| _ = self.loaded.entry(account.to_string()).or_default());
+        }
         if table.has_timestamps() {
-            // One event with a wrong year must not complete the days to come.
-            self.reached = self.reached.max(latest_time.map(|time| time.min(now.as_microsecond())));
+            self.reached = self.reached.max(latest_time);
         } else if let Some(first) = slots.0.keys().next().filter(|_| table.range_column().is_some())
         {
             let account = if slots.0.len() > 1 { EVERYONE.to_owned() } else { first.to_string() };
@@ -70,7 +91,7 @@ impl Arrivals {
     }
 
     pub fn forget_loads(&mut self) {
-        (self.loaded, self.reached) = Default::default();
+        (self.loaded, self.reached, self.has_unlisted) = Default::default();
     }
 }
 
@@ -93,17 +114,15 @@ fn merge(list: &mut Vec<Held>, new: impl Iterator<Item = Held>) {
 }
 
 impl Snapshot {
-    /// Whether `day`, in `zone`, is complete for all of `accounts`, or for every account.
-    pub fn is_complete(&self, day: Date, accounts: Option<&[String]>, zone: &Zone) -> bool {
-        self.latest_complete(day_number(day), accounts, zone) == Some(day_number(day))
+    pub fn is_complete(&self, day: Date, whose: Whose, zone: &Zone) -> bool {
+        self.latest_complete(day_number(day), whose, zone) == Some(day_number(day))
     }
 
-    /// The latest day that is complete for all of `accounts`.
-    pub fn complete_through(&self, accounts: Option<&[String]>, zone: &Zone) -> Option<Date> {
-        self.latest_complete(day_number(Days::ALL.to), accounts, zone).map(date_of_day)
+    pub fn complete_through(&self, whose: Whose, zone: &Zone) -> Option<Date> {
+        self.latest_complete(day_number(Days::ALL.to), whose, zone).map(date_of_day)
     }
 
-    fn latest_complete(&self, up_to: i32, accounts: Option<&[String]>, zone: &Zone) -> Option<i32> {
+    fn latest_complete(&self, up_to: i32, whose: Whose, zone: &Zone) -> Option<i32> {
         let arrivals = &self.ledger.arrivals;
         let automatic = self.table.complete == Complete::Auto;
         let lists =
@@ -121,27 +140,19 @@ impl Snapshot {
             .and_then(|time| Timestamp::from_microsecond(time).ok());
         let for_everyone =
             of(EVERYONE).max(reached.map(|time| (day_number(zone.date_at(time)) - 1).min(up_to)));
-        // An account that never had a file of its own, such as an agency, holds nobody up.
-        let known = || [&arrivals.closed, &arrivals.loaded];
-        let for_each = match accounts {
-            Some(accounts) => accounts
-                .iter()
-                .filter(|id| known().iter().any(|lists| lists.contains_key(*id)))
-                .map(|id| of(id))
-                .min(),
-            None if arrivals.loaded.contains_key(EVERYONE) || arrivals.reached.is_some() => None,
-            None => known()
-                .into_iter()
-                .flat_map(BTreeMap::keys)
-                .filter(|id| *id != EVERYONE)
-                .map(|id| of(id))
-                .min(),
+        let for_each = match whose {
+            _ if for_everyone == Some(up_to) => None,
+            Whose::Everyone if arrivals.has_unlisted => None,
+            Whose::Everyone => {
+                arrivals.loaded.keys().filter(|id| *id != EVERYONE).map(|id| of(id)).min()
+            }
+            Whose::Accounts { accounts, agencies } => {
+                let counts =
+                    |id: &&String| !agencies.contains(id) || arrivals.loaded.contains_key(*id);
+                accounts.iter().filter(counts).map(|id| of(id)).min()
+            }
         };
-        let shares_loads = |id: &String| !known().iter().any(|lists| lists.contains_key(id));
-        let has_shared_loads = arrivals.loaded.contains_key(EVERYONE) || arrivals.reached.is_some();
-        let some_depend_on_shared =
-            has_shared_loads && accounts.is_some_and(|accounts| accounts.iter().any(shares_loads));
-        for_everyone.max(for_each.flatten().filter(|_| !some_depend_on_shared))
+        for_everyone.max(for_each.flatten())
     }
 }
 

@@ -22,7 +22,7 @@ use shukei_storage::{Object, Storage};
 use crate::{AccountId, LakeError, Result};
 
 pub(crate) const LAYOUT_TAG: &str = "shukei.layout";
-const BATCH_ROWS: usize = 16_384;
+const BATCH_ROWS: usize = 8192;
 
 /// Where a file stands in its table. Delta's own statistics cut texts and times short, so the
 /// exact bounds go in a tag. A file that another tool wrote has none, and may hold anything.

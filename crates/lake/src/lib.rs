@@ -24,6 +24,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use account::AccountId;
+pub use complete::Whose;
 pub use data_file::DataFile;
 pub use error::{LakeError, Result};
 pub use load::{Load, LoadOptions, LoadOutcome, Progress};

@@ -23,7 +23,7 @@ use crate::{AccountId, Result, Snapshot, table_folder};
 // A small account's report decodes whole pages and a row group's dictionaries, so all are small.
 const ROW_GROUP_ROWS: usize = 1 << 17;
 const PAGE_ROWS: usize = 4096;
-const DICTIONARY_BYTES: usize = 64 << 10;
+const DICTIONARY_BYTES: usize = 32 << 10;
 
 /// The files that one commit will add. Dropped before the commit is tried, it removes them.
 pub(crate) struct NewFiles<'a> {
@@ -108,15 +108,22 @@ impl<'a> NewFiles<'a> {
             ..Default::default()
         };
         self.written.lock().push(add);
-        if run == self.run() {
-            let mut latest = self.latest_time.lock();
-            *latest = latest.max(layout.times.map(|(_, last)| last));
-        }
+        let times = table
+            .time
+            .as_ref()
+            .filter(|_| run == self.run())
+            .and_then(|time| rows[time].as_primitive_opt::<TimestampMicrosecondType>());
+        let now = jiff::Timestamp::now().as_microsecond();
+        let past = times
+            .and_then(|times| times.values().iter().copied().filter(|&time| time <= now).max());
+        let mut latest = self.latest_time.lock();
+        *latest = past.max(*latest);
         self.count(rows, 1);
         Ok(())
     }
 
-    /// The latest time among the rows of this commit's own run.
+    /// The latest timestamp in this commit's own run. One in the future is a mistake, and says
+    /// nothing of how far the data goes.
     pub fn latest_time(&self) -> Option<i64> {
         *self.latest_time.lock()
     }

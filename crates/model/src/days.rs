@@ -135,6 +135,7 @@ impl fmt::Display for Days {
 #[serde(rename_all = "snake_case")]
 pub enum Compare {
     PreviousPeriod,
+    #[serde(alias = "previous_year")]
     LastYear,
 }
 

@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use shukei_expr::{Dataset, Field};
@@ -77,6 +77,35 @@ impl Catalog {
                 Invalid::new("dataset", "its definition has a fault, which the operator must mend")
             }
         })
+    }
+
+    /// The columns of a table that metrics aggregate, and that nothing groups or joins by.
+    pub fn figures_of(&self, table: &shukei_model::Table) -> BTreeSet<String> {
+        let (mut aggregated, mut identifying) = (BTreeSet::new(), BTreeSet::new());
+        let using = self
+            .project
+            .datasets
+            .iter()
+            .filter(|(_, dataset)| dataset.tables.contains(&table.name));
+        for dataset in using.filter_map(|(name, _)| self.compile(name, false).ok()) {
+            let names = |row_expr: usize| {
+                dataset.row_exprs[row_expr]
+                    .roots
+                    .iter()
+                    .map(|&input| dataset.inputs[input].name.clone())
+            };
+            let adding = dataset.aggregates.iter().filter(|aggregate| !aggregate.call.distinct);
+            aggregated.extend(
+                adding
+                    .flat_map(|aggregate| &aggregate.call.arguments)
+                    .flat_map(|&argument| names(argument)),
+            );
+            identifying.extend(
+                dataset.dimensions.values().flat_map(|dimension| names(dimension.row_expr)),
+            );
+        }
+        aggregated.retain(|name| !identifying.contains(name) && !table.requires(name));
+        aggregated
     }
 
     fn compile(&self, name: &str, comparing: bool) -> Result<Arc<Dataset>, Invalid> {

@@ -20,10 +20,8 @@ pub enum ReportError {
 
 impl From<LakeError> for ReportError {
     fn from(error: LakeError) -> Self {
-        match error {
-            LakeError::Refused(why) => Self::Broken(why),
-            other => Self::Unavailable(other.to_string()),
-        }
+        // Even a definition that does not fit the stored rows passes, once a server takes up an edit.
+        Self::Unavailable(error.to_string())
     }
 }
 

@@ -10,8 +10,19 @@ use shukei_model::{Days, date_of_day};
 use crate::{Plan, ReportError, Result, Tables};
 
 pub(crate) fn check(plan: &Plan, tables: &Tables) -> Result<()> {
-    for snapshot in tables.facts.iter().filter(|_| plan.scope.days != Days::ALL) {
-        let Some(period) = &snapshot.table.period else { continue };
+    let is_by_day = || {
+        let mut roots =
+            plan.row_exprs.iter().flat_map(|&row_expr| &plan.dataset.row_exprs[row_expr].roots);
+        roots.any(|&input| {
+            matches!(plan.dataset.inputs[input].source, shukei_expr::Source::Calendar(_))
+        })
+    };
+    for snapshot in &tables.facts {
+        let Some(period) =
+            snapshot.table.period.as_ref().filter(|_| plan.scope.days != Days::ALL || is_by_day())
+        else {
+            continue;
+        };
         let schema = &snapshot.schema;
         let columns = Arc::new(
             schema.project(&[schema.index_of(&period.start)?, schema.index_of(&period.end)?])?,
@@ -22,6 +33,9 @@ pub(crate) fn check(plan: &Plan, tables: &Tables) -> Result<()> {
             let mut spans: Vec<_> = starts.iter().zip(ends).collect();
             spans.dedup();
             for held in spans.into_iter().map(|(&start, &end)| Days { from: date_of_day(start), to: date_of_day(end) }) {
+                if held.from != held.to && plan.eras().any(|(range, _)| range.overlaps(held)) && is_by_day() {
+                    return Err(ReportError::Refused(format!("the figures of the period {held} cannot be split by day, week or month")));
+                }
                 if let Some((range, _)) = plan.eras().find(|(range, _)| range.overlaps(held) && !range.covers(held)) {
                     return Err(ReportError::Refused(format!(
                         "the range {range} cuts the period {held}, whose figures cannot be split; ask for whole periods"

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use shukei_expr::{Dataset, Field};
 use shukei_formats::write::{Heading, WriteOptions};
-use shukei_lake::AccountId;
+use shukei_lake::{AccountId, Whose};
 use shukei_model::{Days, Invalid, ReportRequest, Shift, Zone};
 
 use crate::predicate::Predicate;
@@ -16,8 +16,20 @@ use crate::{Audience, Catalog};
 pub struct Scope {
     /// `None` is every account.
     pub accounts: Option<Vec<String>>,
+    /// Those of them that have clients, and may well have no rows of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agencies: Vec<String>,
     pub days: Days,
     pub zone: Zone,
+}
+
+impl Scope {
+    pub fn whose(&self) -> Whose<'_> {
+        self.accounts.as_deref().map_or(Whose::Everyone, |accounts| Whose::Accounts {
+            accounts,
+            agencies: &self.agencies,
+        })
+    }
 }
 
 /// A position among a plan's dimensions or its metrics.

@@ -35,10 +35,7 @@ impl Tables {
 
     /// The latest day that is complete in all the facts, for the report's accounts.
     pub fn complete_through(&self, scope: &crate::Scope) -> Option<jiff::civil::Date> {
-        self.facts
-            .iter()
-            .map(|facts| facts.complete_through(scope.accounts.as_deref(), &scope.zone))
-            .min()?
+        self.facts.iter().map(|facts| facts.complete_through(scope.whose(), &scope.zone)).min()?
     }
 
     pub fn versions(&self) -> Versions {

@@ -220,7 +220,7 @@ fn request(rng: &mut StdRng) -> (ReportRequest, Scope) {
     let accounts = (!accounts.is_empty())
         .then(|| accounts.iter().map(|&account| account.to_owned()).collect());
     let zone = ["UTC", "America/New_York", "Asia/Kolkata"].choose(rng).unwrap().parse().unwrap();
-    (serde_json::from_value(request).unwrap(), Scope { accounts, days, zone })
+    (serde_json::from_value(request).unwrap(), Scope { accounts, agencies: Vec::new(), days, zone })
 }
 
 fn as_sql(request: &ReportRequest, scope: &Scope) -> String {

@@ -100,7 +100,10 @@ pub(crate) fn scope_at(
     accounts: Option<Vec<String>>,
     zone: &Zone,
     time: Timestamp,
+    directory: &Directory,
 ) -> Scope {
     let zone = request.timezone.as_ref().unwrap_or(zone).clone();
-    Scope { accounts, days: request.days_at(time, &zone), zone }
+    let agencies =
+        accounts.iter().flatten().filter(|account| directory.is_agency(account)).cloned().collect();
+    Scope { accounts, agencies, days: request.days_at(time, &zone), zone }
 }

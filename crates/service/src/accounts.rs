@@ -60,9 +60,13 @@ impl Directory {
         self.rows.keys()
     }
 
+    pub fn is_agency(&self, account: &str) -> bool {
+        self.clients.contains_key(account)
+    }
+
     /// Whether it is only an agency, with clients but no row of its own.
     pub fn is_only_agency(&self, account: &str) -> bool {
-        self.clients.contains_key(account) && !self.rows.contains_key(account)
+        self.is_agency(account) && !self.rows.contains_key(account)
     }
 
     /// `accounts` with their clients, and those clients' own.

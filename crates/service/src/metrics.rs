@@ -41,7 +41,7 @@ impl Service {
             Verdict::Done(_) => "succeeded",
             Verdict::Retry(_) => "retried",
             Verdict::Fail(_) => "dead",
-            Verdict::Wait { .. } => "waiting",
+            Verdict::Wait { .. } | Verdict::Later(_) => "deferred",
         };
         for alike in verdicts.chunk_by(|a, b| outcome(a) == outcome(b)) {
             self.metrics

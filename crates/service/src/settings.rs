@@ -97,17 +97,26 @@ impl Service {
         let _watcher = watching.map_err(|error| {
             ServiceError::Unavailable(format!("cannot watch {}: {error}", Project::FILE_NAME))
         })?;
-        edits.mark_changed();
-        while edits.changed().await.is_ok() {
+        let (mut work, mut refusal) = (self.db.listen(Topic::Work)?, None);
+        loop {
             while matches!(tokio::time::timeout(SETTLE, edits.changed()).await, Ok(Ok(()))) {}
-            match self.reload().await {
+            let reloaded = self.reload().await.map_err(|error| error.to_string());
+            match &reloaded {
                 Ok(true) => tracing::info!("the edited shukei.yaml is in force"),
-                Ok(false) => {}
-                Err(error) => {
-                    tracing::error!(%error, "the edited shukei.yaml is refused, and the old one stays in force")
+                Err(error) if refusal.as_ref() != Some(error) => {
+                    tracing::error!(
+                        error,
+                        "the edited shukei.yaml is refused, and the old one stays in force"
+                    );
                 }
+                _ => {}
+            }
+            refusal = reloaded.err();
+            // An edit that did not fit the stored rows may do so after a load, which announces work.
+            tokio::select! {
+                _ = edits.changed() => {}
+                _ = work.next(), if refusal.is_some() => {}
             }
         }
-        Ok(())
     }
 }

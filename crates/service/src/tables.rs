@@ -26,7 +26,7 @@ pub struct Loaded {
     pub rejects: Option<PathBuf>,
 }
 
-/// The mark that rises with a table's version, which reports that wait for its data wait on.
+/// The mark that holds a table's version, which reports that wait for its data wait on.
 pub(crate) fn mark_of(table: &Table) -> String {
     format!("table {}", table.name)
 }
@@ -43,6 +43,12 @@ impl Service {
             let table = table.clone();
             move |service| -> Result<Loaded> {
                 let LoadRequest { inputs, options, progress, .. } = &*request;
+                let figures = if inputs.len() > 1 {
+                    service.settings().catalog.figures_of(&table)
+                } else {
+                    Default::default()
+                };
+                let options = &LoadOptions { figures, ..options.clone() };
                 let outcome = service.lake.load(&Load {
                     table: &table,
                     zone: &zone,
@@ -100,7 +106,7 @@ impl Service {
     pub(crate) async fn announce_version(&self, table: Arc<Table>) -> Result<()> {
         let snapshot = self.blocking(move |service| service.lake.snapshot(&table)).await?;
         if let Some(version) = snapshot.version {
-            self.jobs.raise(&mark_of(&snapshot.table), version as i64).await?;
+            self.jobs.set_mark(&mark_of(&snapshot.table), version as i64).await?;
         }
         Ok(())
     }

@@ -87,10 +87,10 @@ impl Compiler {
         let adds_up =
             find_aggregate_exprs([&parsed]).iter().all(is_sum) && !divides_by_aggregate(&parsed);
         let earlier = self.over_aggregates(parsed, Era::Earlier, &subject)?;
-        let or_zero = |value: &Expr| {
-            if adds_up { coalesce(vec![value.clone(), lit(0i64)]) } else { value.clone() }
-        };
-        let change = or_zero(&current) - or_zero(&earlier);
+        let mut change = current.clone() - earlier.clone();
+        if adds_up {
+            change = coalesce(vec![change, current, -earlier.clone()]);
+        }
         let percent = lit(100i64) * change.clone() / abs(earlier.clone());
         let formulas = [
             (earlier, purpose, Era::Earlier),

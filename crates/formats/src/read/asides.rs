@@ -42,14 +42,44 @@ enum Label {
     Console,
 }
 
+const TOTAL_WORDS: [&str; 18] = [
+    "totals",
+    "totale",
+    "totalt",
+    "total",
+    "totaal",
+    "grand total",
+    "subtotal",
+    "gesamtergebnis",
+    "gesamt",
+    "insgesamt",
+    "summe",
+    "合計",
+    "総計",
+    "総合計",
+    "小計",
+    "总计",
+    "合计",
+    "합계",
+];
+/// Every label holds one of these.
+const LABEL_PARTS: [&str; 8] = ["ota", "OTA", "esamt", "ESAMT", "umme", "計", "计", "합계"];
+
 fn label(text: &str) -> Option<Label> {
     let text = text.trim();
-    if !text.starts_with(['T', 't', 'G', 'g', 'S', 's', '合', '総', '小']) || text.len() > 100 {
+    if !(4..100).contains(&text.len())
+        || text.starts_with(|c: char| c.is_ascii_digit())
+        || !LABEL_PARTS.iter().any(|part| text.contains(part))
+    {
         return None;
     }
     let text = text.to_lowercase();
-    let words = ["totals", "total", "grand total", "subtotal", "合計", "総計", "総合計", "小計"];
-    let rest = words.iter().find_map(|word| text.strip_prefix(word))?.trim_start();
+    let Some(rest) =
+        TOTAL_WORDS.iter().find_map(|word| text.strip_prefix(word)).map(str::trim_start)
+    else {
+        // A pivot table's subtotal.
+        return (text.ends_with(" total") || text.ends_with(" 集計")).then_some(Label::Qualified);
+    };
     match rest.strip_prefix([':', '：', '-', '(', '（']).map(str::trim_start) {
         None => (rest.is_empty() || rest == "results").then_some(Label::Bare),
         Some("") => Some(Label::Bare),
@@ -90,6 +120,7 @@ struct Candidate {
     label: Option<Label>,
     footnote: bool,
     has_holes: bool,
+    is_data: bool,
     empty: Vec<bool>,
     figures: Vec<[f64; 2]>,
 }
@@ -101,9 +132,7 @@ impl<'a> Asides<'a> {
 
     /// A quick look that spares most grids the test of each cell.
     pub fn may_hold_labels(grid: &Grid) -> bool {
-        ["otal", "OTAL", "計"]
-            .iter()
-            .any(|part| memmem::find(grid.text.as_bytes(), part.as_bytes()).is_some())
+        LABEL_PARTS.iter().any(|part| memmem::find(grid.text.as_bytes(), part.as_bytes()).is_some())
     }
 
     pub fn contains(
@@ -112,11 +141,16 @@ impl<'a> Asides<'a> {
         is_first: bool,
         may_be_labelled: bool,
     ) -> Result<bool, Problem> {
-        let labelled = may_be_labelled && self.label(row).is_some();
-        if labelled && (self.setting == Some(true) || self.cannot_be_data(row)) {
+        let label = may_be_labelled.then(|| self.label(row)).flatten();
+        let is_declared = self.setting == Some(true) && label != Some(Label::Qualified);
+        if label.is_some() && (is_declared || self.cannot_be_data(row)) {
             return Ok(true);
         }
-        if !labelled && !self.may_be_footnote(row) && !(is_first && self.stands_out(row)) {
+        let is_suspect = label.is_some()
+            || self.may_be_footnote(row)
+            || self.is_figures_alone(row)
+            || (is_first && self.stands_out(row));
+        if !is_suspect {
             return Ok(false);
         }
         match self.lines.get_or_init(|| self.survey()) {
@@ -147,6 +181,16 @@ impl<'a> Asides<'a> {
             && (row.width() == 1
                 || self.cannot_be_data(row)
                 || row.cell(0).text.trim().contains(' '))
+    }
+
+    /// As a spreadsheet's sum under its columns is.
+    #[inline]
+    fn is_figures_alone(&self, row: Row) -> bool {
+        let mut names =
+            (0..self.sheet.header.names.len()).filter(|at| !self.roles.figures.contains(at));
+        names.next().is_some_and(|first| row.cell(first).text.is_empty())
+            && names.all(|at| row.cell(at).text.is_empty())
+            && self.setting != Some(false)
     }
 
     /// Meta puts its total first, with no label and no name.
@@ -201,23 +245,46 @@ impl<'a> Asides<'a> {
             let is_first = previous_line == self.sheet.header_line;
             previous_line = row.line();
             let empty = (0..width).map(|position| is_absent_value(row.cell(position).text));
-            if label.is_some() || footnote || (is_first && self.may_be_summary(row)) {
+            if label.is_some()
+                || footnote
+                || self.is_figures_alone(row)
+                || (is_first && self.may_be_summary(row))
+            {
                 let (line, has_holes) = (row.line(), self.cannot_be_data(row));
                 let (empty, figures) = (empty.collect(), self.figures(row));
-                candidates.push(Candidate { line, label, footnote, has_holes, empty, figures });
+                candidates.push(Candidate {
+                    line,
+                    label,
+                    footnote,
+                    has_holes,
+                    is_data: false,
+                    empty,
+                    figures,
+                });
             } else {
                 data.add(row.line(), empty, &self.figures(row));
             }
             Flow::Continue(())
         });
-        // A first row that turns out to be data counts towards the totals below it.
-        if let Some(first) =
-            candidates.first().filter(|first| first.label.is_none() && !first.footnote)
-            && !self.is_summary(first, &data)
-        {
-            let first = candidates.remove(0);
-            data.add(first.line, first.empty.into_iter(), &first.figures);
+        // Unlabelled rows that turn out to be data count towards the totals below them.
+        let last_line = candidates.iter().filter(|row| !row.footnote).map(|row| row.line).max();
+        for position in 0..candidates.len() {
+            let row = &candidates[position];
+            let is_sum_below = Some(row.line) == last_line
+                && row.line > data.last_line
+                && data.count > 1
+                && data.sums_matching(row) > 0;
+            let is_sum_above = row.line < data.first_line && self.is_summary(row, &data);
+            if row.label.is_none()
+                && !row.footnote
+                && !is_sum_above
+                && !(is_sum_below && self.lacks_identity(row, &data))
+            {
+                data.add(row.line, row.empty.iter().copied(), &row.figures);
+                candidates[position].is_data = true;
+            }
         }
+        candidates.retain(|row| !row.is_data);
         let mut lines = HashSet::new();
         for candidate in &candidates {
             if self.is_aside(candidate, &data)? {

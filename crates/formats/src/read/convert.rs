@@ -35,6 +35,8 @@ pub(super) struct Converter<'a> {
     schema: SchemaRef,
     /// The first fault of each bad row of the block.
     faults: BTreeMap<usize, Unreadable>,
+    /// By column, the currency that its values have been written in.
+    currencies: BTreeMap<usize, String>,
 }
 
 impl<'a> Converter<'a> {
@@ -47,6 +49,7 @@ impl<'a> Converter<'a> {
             summary: ReadSummary::default(),
             schema: table_schema(options.table),
             faults: BTreeMap::new(),
+            currencies: BTreeMap::new(),
         }
     }
 
@@ -79,6 +82,21 @@ impl<'a> Converter<'a> {
         let (name, column) = table.columns.get_index(index).expect("a column of the table");
         let (spelling, zone) = (&self.spelling, self.options.zone);
         let mut rounded = 0;
+        let names_currency = table
+            .columns
+            .keys()
+            .any(|name| ["currenc", "währung", "通貨"].iter().any(|word| name.contains(word)));
+        let currencies = &mut self.currencies;
+        let mut one_currency = |text: &str| match number::currency(text).filter(|_| !names_currency)
+        {
+            Some(sign) if currencies.entry(index).or_insert_with(|| sign.to_owned()) != sign => {
+                Err(Unreadable::Ambiguous(format!(
+                    "but earlier values are in {}; the table needs a `currency` column to keep them apart",
+                    currencies[&index]
+                )))
+            }
+            _ => Ok(()),
+        };
         let mut cells = Cells { cells, name, kind: column.kind, faults: &mut self.faults };
         let array = match column.kind {
             ColumnType::Text => {
@@ -88,7 +106,7 @@ impl<'a> Converter<'a> {
             ColumnType::Bool => cells.bools(),
             ColumnType::Int => {
                 cells.primitive::<Int64Type>(|cell| match number::digits(cell.text) {
-                    None => integer(cell, spelling),
+                    None => one_currency(cell.text).and_then(|()| integer(cell, spelling)),
                     plain => Ok(plain),
                 })
             }
@@ -96,7 +114,13 @@ impl<'a> Converter<'a> {
             ColumnType::Decimal(places) => {
                 let bound = 10u128.pow(u32::from(ColumnType::decimal_digits(places)));
                 cells.primitive::<Decimal128Type>(|cell| {
-                    let Some(number) = any_number(cell, spelling, false)? else { return Ok(None) };
+                    let dressed =
+                        || one_currency(cell.text).and_then(|()| spelling.number(cell, false));
+                    let Some(number) = number::simple(cell.text)
+                        .map_or_else(dressed, |number| Ok(Some(number)))?
+                    else {
+                        return Ok(None);
+                    };
                     let scaled =
                         number.scaled(places).filter(|(units, _)| units.unsigned_abs() < bound);
                     let (units, changed) =
@@ -263,7 +287,7 @@ impl<'c, I: ExactSizeIterator<Item = Cell<'c>>> Cells<'_, I> {
             ColumnType::Int => "a whole number",
             ColumnType::Decimal(_) | ColumnType::Float => "a number such as 12.50",
             ColumnType::Bool => "true or false",
-            ColumnType::Date => "a date such as 2026-09-30, with no time of day",
+            ColumnType::Date => "a date alone, such as 2026-09-30",
             ColumnType::Timestamp | ColumnType::Text => "a time such as 2026-09-30 14:05:00",
         };
         let shown: String = text.chars().take(80).collect();
@@ -286,17 +310,13 @@ pub(super) fn truth(text: &str) -> Option<bool> {
     (yes || no).then_some(yes)
 }
 
-#[inline]
-fn any_number(cell: Cell, spelling: &Spelling, whole: bool) -> Result<Option<Number>, Unreadable> {
-    number::simple(cell.text)
-        .map_or_else(|| spelling.number(cell, whole), |number| Ok(Some(number)))
-}
-
 #[inline(never)]
 fn integer(cell: Cell, spelling: &Spelling) -> Result<Option<i64>, Unreadable> {
     let too_long =
         || wrong("which is too long for it; declare the column as `text` if it is an id");
-    let Some(number) = any_number(cell, spelling, true)? else {
+    let Some(number) = number::simple(cell.text)
+        .map_or_else(|| spelling.number(cell, true), |number| Ok(Some(number)))?
+    else {
         return if cell.text.bytes().all(|byte| byte.is_ascii_digit()) {
             Err(too_long())
         } else {

@@ -113,7 +113,7 @@ pub(super) fn is_absent(text: &str) -> bool {
 pub(super) fn is_absent_value(text: &str) -> bool {
     let text = text.trim();
     is_absent(text)
-        || ["-", "–", "—", "\\N", "null", "none", "n/a", "na", "#n/a", "nan", "nat"]
+        || ["-", "–", "—", "\\N", "null", "none", "n/a", "na", "#n/a", "#div/0!", "nan", "nat"]
             .iter()
             .any(|word| word.eq_ignore_ascii_case(text))
 }

@@ -139,7 +139,11 @@ impl Input {
         text.retain(|byte| !byte.is_ascii_whitespace());
         if text.starts_with(b"[{") {
             Err(Problem::file("this is a JSON array; save it as JSON Lines, one object a line"))
-        } else if text.starts_with(b"{\"") || text.starts_with(b"{}") {
+        } else if text.starts_with(b"{\"")
+            || self
+                .file_name()
+                .is_some_and(|name| name.ends_with(".jsonl") || name.ends_with(".ndjson"))
+        {
             Ok(Kind::JsonLines)
         } else {
             Ok(Kind::Delimited)

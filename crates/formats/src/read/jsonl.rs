@@ -51,24 +51,27 @@ pub(super) fn scan(
 ) -> Result<(), Problem> {
     let mut input = BufReader::with_capacity(1 << 17, text);
     let (mut keys, mut grid, mut bytes) = (Keys::default(), Grid::default(), Vec::new());
-    for line in 1.. {
+    let mut line = 0;
+    loop {
         bytes.clear();
         match (&mut input).take(ROW_BYTES as u64).read_until(b'\n', &mut bytes)? {
             0 => break,
-            ROW_BYTES => return Err(Problem::line(line, "the line is over 16 MiB")),
+            ROW_BYTES => return Err(Problem::line(line + 1, "the line is over 16 MiB")),
             _ => {}
         }
-        let text = std::str::from_utf8(&bytes).map_err(|_| wrong_encoding(line))?.trim();
-        if text.is_empty() {
-            continue;
-        }
-        if let Err(error) = push_object(text, line, &mut keys, &mut grid) {
-            let why = error.to_string().replace("at line 1 column", "at character");
-            grid.broken.push((
-                line,
-                format!("this is not one JSON object: {why}"),
-                text.to_owned(),
-            ));
+        let lines = std::str::from_utf8(&bytes).map_err(|_| wrong_encoding(line + 1))?;
+        for text in lines.trim_end_matches(['\r', '\n']).split('\r').map(str::trim) {
+            line += 1;
+            if !text.is_empty()
+                && let Err(error) = push_object(text, line, &mut keys, &mut grid)
+            {
+                let why = error.to_string().replace("at line 1 column", "at character");
+                grid.broken.push((
+                    line,
+                    format!("this is not one JSON object: {why}"),
+                    text.to_owned(),
+                ));
+            }
         }
         if keys.positions.len() > ROW_CELLS {
             return Err(Problem::line(

@@ -92,6 +92,11 @@ pub(super) fn simple(text: &str) -> Option<Number> {
 
 /// Reads `text` as it would be meant where `mark` separates the fraction.
 pub(super) fn spelled(text: &str, mark: DecimalMark) -> Option<Number> {
+    if text.contains(is_full_width) {
+        let narrow =
+            |c| if is_full_width(c) { char::from((u32::from(c) - 0xfee0) as u8) } else { c };
+        return spelled(&text.chars().map(narrow).collect::<String>(), mark);
+    }
     let (negative, body) = undress(text)?;
     let (point, grouping) = match mark {
         DecimalMark::Point => ('.', ','),
@@ -108,6 +113,11 @@ pub(super) fn spelled(text: &str, mark: DecimalMark) -> Option<Number> {
         digits: if negative { -number.digits } else { number.digits },
         places: number.places - i32::from(exponent.parse::<i16>().ok()?),
     })
+}
+
+/// The forms of ASCII that Japanese keyboards type.
+fn is_full_width(character: char) -> bool {
+    ('！'..='～').contains(&character)
 }
 
 /// In threes, or in twos before the last three as in India.
@@ -143,9 +153,16 @@ const CURRENCY_WORDS: [&str; 20] = [
     "EUR", "GBP", "JPY", "CHF", "kr", "zł",
 ];
 
-/// Whether a number is written as money.
-pub(super) fn has_currency(text: &str) -> bool {
-    text.contains(|c| CURRENCY_SIGNS.contains(c)) || CURRENCY_WORDS.iter().any(|w| text.contains(w))
+/// The currency that a number is written in, if it names one.
+pub(super) fn currency(text: &str) -> Option<&str> {
+    let word = CURRENCY_WORDS.into_iter().find(|word| text.contains(word));
+    match word.or_else(|| text.matches(|c| CURRENCY_SIGNS.contains(c)).next())? {
+        "US$" | "USD" => Some("$"),
+        "EUR" => Some("€"),
+        "GBP" => Some("£"),
+        "￥" | "円" | "JP¥" | "JPY" => Some("¥"),
+        other => Some(other),
+    }
 }
 
 /// Takes off the sign, accountants' brackets, and one percent or currency sign.

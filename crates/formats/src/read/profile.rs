@@ -1,7 +1,7 @@
 //! What a file holds, judged from all of its rows, for writing a table that fits it.
 
 use arrow::datatypes::DataType;
-use shukei_model::{ColumnType, Days, DecimalMark, FileOptions, limits};
+use shukei_model::{ColumnType, DecimalMark, FileOptions, limits};
 
 use super::asides::{Asides, Roles};
 use super::convert::truth;
@@ -18,8 +18,7 @@ use super::{Flow, Input, Problem, ReadError, number, parquet, time};
 pub struct FileProfile {
     pub columns: Vec<ColumnProfile>,
     pub rows: u64,
-    /// The period that a title names.
-    pub period: Option<Days>,
+    pub has_period_in_title: bool,
     pub decimal: Option<DecimalMark>,
 }
 
@@ -97,10 +96,7 @@ fn of_sheet(sheet: &Sheet, file: &FileOptions) -> Result<FileProfile, Problem> {
             .map(|(position, (tally, header))| tally.finish(position, header, rows, &spelling))
             .collect(),
         rows,
-        period: match title::period(&sheet.titles) {
-            TitlePeriod::Found(days) => Some(days),
-            _ => None,
-        },
+        has_period_in_title: title::period(&sheet.titles) != TitlePeriod::Missing,
         decimal: spelling.mark(),
     })
 }
@@ -208,7 +204,7 @@ impl Tally {
         self.is_code |= number.places < 0 && self.whole_digits > 11;
         if simple.is_none() {
             self.profile.is_percent |= text.ends_with(['%', '％']);
-            self.profile.is_money |= number::has_currency(text);
+            self.profile.is_money |= number::currency(text).is_some();
         }
     }
 

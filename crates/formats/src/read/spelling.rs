@@ -27,6 +27,7 @@ pub(super) struct Spelling<'a> {
     number_cells: Vec<usize>,
     date_cells: Vec<usize>,
     mark: OnceLock<Option<DecimalMark>>,
+    points_may_group: OnceLock<bool>,
     orders: OnceLock<Vec<Order>>,
 }
 
@@ -38,7 +39,7 @@ impl<'a> Spelling<'a> {
         mark: Option<DecimalMark>,
     ) -> Self {
         let mark = mark.map_or_else(OnceLock::new, |mark| OnceLock::from(Some(mark)));
-        Self { sheet: Some(sheet), number_cells, date_cells, mark, orders: OnceLock::new() }
+        Self { sheet: Some(sheet), number_cells, date_cells, mark, ..Default::default() }
     }
 
     /// `None` if the cell is no number at all. `whole` says that its column holds integers.
@@ -56,13 +57,33 @@ impl<'a> Spelling<'a> {
             None if point.is_none() => Ok(None),
             None if whole && !has_point => Ok(point),
             None if whole && semicolons => Ok(comma),
-            None if !whole && !semicolons => Ok(point),
+            None if !whole && !semicolons && (!has_point || !self.may_group_with_points()) => {
+                Ok(point)
+            }
             None => Err(Unreadable::Ambiguous(
                 "which could be thousands or a fraction; add `file: {decimal: point}` or \
                  `file: {decimal: comma}` to the table"
                     .to_owned(),
             )),
         }
+    }
+
+    /// A column of `119` and `25.881` is as likely to be whole numbers, unless commas separate the
+    /// cells, which they seldom do where points separate thousands.
+    fn may_group_with_points(&self) -> bool {
+        *self.points_may_group.get_or_init(|| {
+            let mixes = |&position: &usize| {
+                let (mut bare, mut pointed) = (false, false);
+                self.survey(&[position], |text| {
+                    bare |= text != "0" && number::digits(text).is_some();
+                    pointed |= text.contains('.');
+                    if bare && pointed { Flow::Break(()) } else { Flow::Continue(()) }
+                });
+                bare && pointed
+            };
+            self.sheet.is_some_and(|sheet| sheet.source == Source::Delimited(b'\t'))
+                && self.number_cells.iter().any(mixes)
+        })
     }
 
     /// The mark of the first number in the file that can be read only one way.
@@ -122,6 +143,11 @@ impl<'a> Spelling<'a> {
                 }
                 if possible.len() > 1 { Flow::Continue(()) } else { Flow::Break(()) }
             });
+            for date in self.sheet.iter().flat_map(|sheet| super::title::dates(&sheet.titles)) {
+                if possible.iter().any(|(order, ..)| date.in_order(*order).is_some()) {
+                    possible.retain(|(order, ..)| date.in_order(*order).is_some());
+                }
+            }
             // In 30/09/25 either end could be the year, but it is not the end that changes daily.
             let years =
                 |&(_, earliest, latest): &(Order, i16, i16)| latest.saturating_sub(earliest);

@@ -94,19 +94,20 @@ pub(super) fn leading_date(text: &str) -> Option<(WrittenDate, &str)> {
     Some((rest.date()?, rest.0))
 }
 
+/// In English, German, French and Spanish.
 const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
+    "january januar janvier enero",
+    "february februar février febrero",
+    "march märz mars marzo",
+    "april avril abril",
+    "may mai mayo",
+    "june juni juin junio",
+    "july juli juillet julio",
+    "august août agosto",
+    "september septembre septiembre",
+    "october oktober octobre octubre",
+    "november novembre noviembre",
+    "december dezember décembre diciembre",
 ];
 const WEEKDAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
@@ -133,15 +134,16 @@ impl Scanner<'_> {
         Some((value, count))
     }
 
-    /// One of `words` in any letter case, whole or cut to three letters or more.
+    /// One of `words`, each of which may have several spellings, in any letter case and whole or
+    /// cut to three letters or more.
     fn word(&mut self, words: &[&str]) -> Option<usize> {
-        let length = self.0.bytes().take_while(u8::is_ascii_alphabetic).count();
-        let found = words.iter().position(|word| {
+        let length = self.0.find(|c: char| !c.is_alphabetic() || c > 'ÿ').unwrap_or(self.0.len());
+        let written = Some(&self.0[..length]).filter(|written| !written.is_empty())?;
+        let spells = |word: &str| {
             length >= word.len().min(3)
-                && word
-                    .get(..length)
-                    .is_some_and(|start| start.eq_ignore_ascii_case(&self.0[..length]))
-        })?;
+                && word.get(..length).is_some_and(|start| start.eq_ignore_ascii_case(written))
+        };
+        let found = words.iter().position(|spellings| spellings.split(' ').any(spells))?;
         self.0 = self.0[length..].trim_start();
         Some(found)
     }
@@ -165,10 +167,12 @@ impl Scanner<'_> {
         self.word(&["st", "nd", "rd", "th"]);
         let mark = self.mark(&['-', '/', '.', '年']);
         self.skip(&[' ', '\u{a0}']);
+        self.word(&["de"]);
         let month_name = self.word(&MONTHS);
         let second = match month_name {
             Some(month) => {
                 self.skip(BETWEEN_PARTS);
+                self.word(&["de"]);
                 month as i64 + 1
             }
             None => {

@@ -28,10 +28,18 @@ pub(super) fn period(titles: &[String]) -> TitlePeriod {
     whole_line.or_else(within_line).unwrap_or(TitlePeriod::Missing)
 }
 
+/// Every date in the titles.
+pub(super) fn dates(titles: &[String]) -> impl Iterator<Item = WrittenDate> {
+    titles
+        .iter()
+        .flat_map(|title| word_starts(title))
+        .filter_map(|text| Some(leading_date(text)?.0))
+}
+
 fn word_starts(title: &str) -> impl Iterator<Item = &str> {
     let starts = title.char_indices().map(|(at, _)| at).take(500);
     starts
-        .filter(|&at| !title[..at].ends_with(|c: char| c.is_ascii_alphanumeric()))
+        .filter(|&at| !title[..at].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '/'))
         .map(|at| &title[at..])
 }
 
@@ -58,7 +66,7 @@ fn period_at(text: &str) -> Option<(TitlePeriod, &str)> {
 
 fn after_dash(text: &str) -> Option<(WrittenDate, &str)> {
     let text = text.trim_start();
-    let dashes = ["-", "–", "—", "~", "〜", "～", "to", "から"];
+    let dashes = ["-", "–", "—", "~", "〜", "～", "to", "bis", "から", ","];
     leading_date(dashes.iter().find_map(|dash| text.strip_prefix(dash))?.trim_start())
 }
 
@@ -79,6 +87,9 @@ mod tests {
         assert_eq!(read("27 January 2026 - 23 February 2026"), "2026-01-27 to 2026-02-23");
         assert_eq!(read("期間：2025/07/01～2025/07/07"), "2025-07-01 to 2025-07-07");
         assert_eq!(read("Campaigns (7/8/2025-7/31/2025)"), "2025-07-08 to 2025-07-31");
+        assert_eq!(read("Report Time: 7/8/2025,7/31/2025"), "2025-07-08 to 2025-07-31");
+        assert_eq!(read("8. März 2025 - 31. Juli 2025"), "2025-03-08 to 2025-07-31");
+        assert_eq!(read("8 de julio de 2025 - 1 août 2025"), "2025-07-08 to 2025-08-01");
         assert_eq!(read("July 8, 2025"), "2025-07-08");
         assert_eq!(read("All time"), "all time");
         assert_eq!(read("Campaigns"), "Missing");

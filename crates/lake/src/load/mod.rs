@@ -6,7 +6,7 @@ mod keys;
 mod overlap;
 mod slots;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -40,6 +40,8 @@ pub struct LoadOptions {
     pub max_bad_rows: usize,
     /// The files are parts of one export, however alike their rows look.
     pub parts: bool,
+    /// The columns that reports aggregate, which a later export may restate.
+    pub figures: BTreeSet<String>,
 }
 
 pub struct Load<'a> {
@@ -67,6 +69,8 @@ pub struct LoadOutcome {
     pub skipped: Vec<String>,
     /// Pairs of files where the first gave way to the second on the days that both hold.
     pub superseded: Vec<(String, String)>,
+    /// Some files hold different rows for the same days, and all of those were kept.
+    pub has_parts: bool,
     pub rows_added: u64,
     pub rows_removed: u64,
     /// Rows that repeat another with their key, or are older versions of it.
@@ -146,14 +150,18 @@ impl Lake {
             overlaps.observe(&rows)?;
             added.write(added.run(), number, &rows).map(|()| tally)
         })?;
-        if let Some((superseded, names)) = overlaps.verdict()? {
+        let verdict = overlaps.verdict()?;
+        if !verdict.given_up.is_empty() {
             drop(added);
+            let again = self.load_onto(base, load, admission, &verdict.given_up)?;
             return Ok(LoadOutcome {
-                superseded: names,
-                ..self.load_onto(base, load, admission, &superseded)?
+                superseded: verdict.superseded,
+                has_parts: verdict.has_parts,
+                ..again
             });
         }
 
+        outcome.has_parts = verdict.has_parts;
         outcome.rows_added = tallies.iter().map(|tally| tally.new_kept).sum();
         outcome.rows_dropped = tallies.iter().map(|tally| tally.new_dropped).sum();
         outcome.rows_removed =

@@ -1,6 +1,7 @@
 //! Two files of one load that hold the same day are either parts of one export, whose rows all
-//! count, or two exports of that day, of which only the later does. Parts never share a row's
-//! identity (its ids, names and time), and exports of the same day nearly always do.
+//! count, or two exports of that day, of which only the later does. Parts do not share rows'
+//! identities (their ids, names and times), and a later export has all those of an earlier one.
+//! Anything in between is refused.
 
 use std::collections::BTreeMap;
 
@@ -17,24 +18,37 @@ use super::slots::{Slots, each_stretch};
 use crate::ledger::SOURCE_COLUMN;
 use crate::{LakeError, Result};
 
+/// Of each partition. That many rows tell as much as a million do.
+const SAMPLE_ROWS: usize = 200_000;
+/// Parts of a log may share one identity in this many by chance.
+const CHANCE: usize = 50;
+
 pub(super) struct Overlaps<'a> {
     load: &'a Load<'a>,
     admission: &'a Admission<'a>,
     /// Of each admitted file.
     slots: &'a [Slots],
     active: bool,
-    pairs: Mutex<BTreeMap<(i32, i32), Evidence>>,
+    pairs: Mutex<BTreeMap<[i32; 2], Evidence>>,
 }
 
+/// On the days that two files share.
 #[derive(Default, Clone, Copy)]
 struct Evidence {
-    /// Rows that could have had a twin in the other file.
-    chances: usize,
+    /// How many identities each has.
+    identities: [usize; 2],
+    /// How many both have.
     twins: usize,
 }
 
-/// The days that each source gives up, and the pairs of files by name.
-type Superseded = (BTreeMap<i32, Slots>, Vec<(String, String)>);
+#[derive(Default)]
+pub(super) struct Verdict {
+    /// By source, the days that it gives up.
+    pub given_up: BTreeMap<i32, Slots>,
+    /// The names of each older export and the newer one.
+    pub superseded: Vec<(String, String)>,
+    pub has_parts: bool,
+}
 
 impl<'a> Overlaps<'a> {
     pub fn new(load: &'a Load, admission: &'a Admission, slots: &'a [Slots], wanted: bool) -> Self {
@@ -51,8 +65,6 @@ impl<'a> Overlaps<'a> {
 
     /// Looks at sorted rows.
     pub fn observe(&self, rows: &RecordBatch) -> Result<()> {
-        /// A few hundred rows of a day tell as much as a million do.
-        const SAMPLE_ROWS: usize = 200_000;
         if !self.active {
             return Ok(());
         }
@@ -66,12 +78,10 @@ impl<'a> Overlaps<'a> {
                 shared.push(rows);
             }
         });
-        let identifies = |name: &str, kind| match kind {
-            ColumnType::Int => name.ends_with("id"),
-            kind => !matches!(kind, ColumnType::Decimal(_) | ColumnType::Float),
-        };
-        let columns =
-            self.load.table.columns.iter().filter(|(name, column)| identifies(name, column.kind));
+        let columns = self.load.table.columns.iter().filter(|(name, column)| {
+            !matches!(column.kind, ColumnType::Decimal(_) | ColumnType::Float)
+                && !self.load.options.figures.contains(*name)
+        });
         let identity: Vec<&ArrayRef> = columns.map(|(name, _)| &rows[name]).collect();
         let converter = RowConverter::new(
             identity.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
@@ -87,15 +97,16 @@ impl<'a> Overlaps<'a> {
                 let holders = holders.entry(identity).or_default();
                 if !holders.contains(&source) {
                     holders.iter().for_each(|&other| {
-                        pairs.entry((other.min(source), other.max(source))).or_default().twins += 1
+                        pairs.entry([other.min(source), other.max(source)]).or_default().twins += 1
                     });
                     holders.push(source);
                     *counts.entry(source).or_default() += 1;
                 }
             }
-            for (&one, &rows) in &counts {
-                for (&other, &other_rows) in counts.range(one + 1..) {
-                    pairs.entry((one, other)).or_default().chances += rows.min(other_rows);
+            for (&one, &own) in &counts {
+                for (&other, &others) in counts.range(one + 1..) {
+                    let [first, second] = &mut pairs.entry([one, other]).or_default().identities;
+                    (*first, *second) = (*first + own, *second + others);
                 }
             }
         }
@@ -103,27 +114,29 @@ impl<'a> Overlaps<'a> {
     }
 
     /// The export that reaches further in time is the later one.
-    pub fn verdict(self) -> Result<Option<Superseded>> {
+    pub fn verdict(self) -> Result<Verdict> {
         let slots_of = |source: i32| &self.slots[(source - self.admission.files[0].id) as usize];
         let reach = |source| slots_of(source).extent().map(|(_, last)| last);
-        let (mut superseded, mut names) = (BTreeMap::<i32, Slots>::new(), Vec::new());
-        for (&(one, other), _) in
-            self.pairs.lock().iter().filter(|(_, evidence)| evidence.twins * 2 >= evidence.chances)
-        {
-            let (older, newer) =
-                if reach(one) < reach(other) { (one, other) } else { (other, one) };
+        let mut verdict = Verdict::default();
+        for (&pair, Evidence { identities, twins }) in self.pairs.lock().iter() {
+            if twins * CHANCE < identities[0].min(identities[1]) {
+                verdict.has_parts = true;
+                continue;
+            }
+            let earlier = usize::from(reach(pair[1]) < reach(pair[0]));
+            let (older, newer) = (pair[earlier], pair[1 - earlier]);
             let (older_name, newer_name) =
                 (self.admission.name_of(older), self.admission.name_of(newer));
-            if reach(older) == reach(newer) {
+            if reach(older) == reach(newer) || *twins < identities[earlier] {
                 return Err(LakeError::Refused(format!(
-                    "{newer_name} and {older_name} look like two exports of the same days, which would count twice. \
-                     Load them one after the other, the newer last; or pass `--parts` if they are parts of one export"
+                    "{older_name} and {newer_name} may be two exports of the same days, which would count twice. \
+                     Load them one after the other, the newer last; or pass `--parts` if the rows of both count"
                 )));
             }
-            let given_up = superseded.entry(older).or_default();
+            let given_up = verdict.given_up.entry(older).or_default();
             *given_up = Slots::union([&*given_up, slots_of(newer)]);
-            names.push((older_name.to_owned(), newer_name.to_owned()));
+            verdict.superseded.push((older_name.to_owned(), newer_name.to_owned()));
         }
-        Ok((!names.is_empty()).then_some((superseded, names)))
+        Ok(verdict)
     }
 }

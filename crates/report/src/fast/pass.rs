@@ -31,6 +31,7 @@ pub(super) struct Pass<'a> {
 
 struct Seat<'a> {
     plans: Vec<Numbered<'a>>,
+    rows_seen: usize,
     rows_left: usize,
     state: State<'a>,
 }
@@ -105,7 +106,7 @@ impl<'a> Pass<'a> {
         }
         let seats: Vec<_> = by_scope
             .into_values()
-            .map(|plans| Seat { plans, rows_left: 0, state: State::Idle })
+            .map(|plans| Seat { plans, rows_seen: 0, rows_left: 0, state: State::Idle })
             .collect();
         Self { plans, unsettled: seats.len(), seats, limits, bytes: 0, each }
     }
@@ -158,7 +159,11 @@ impl<'a> Pass<'a> {
         }
         let State::Active(cohort) = &mut seat.state else { return };
         self.bytes -= cohort.bytes();
-        let room = self.limits.cohort.min(self.limits.all.saturating_sub(self.bytes));
+        let mut room = self.limits.cohort.min(self.limits.all.saturating_sub(self.bytes));
+        // One that fills a quarter of its room with a sixteenth of its rows will not fit either.
+        if seat.rows_seen * 16 < seat.rows_left {
+            room /= 4;
+        }
         // Another report's rows may be what failed, so the verdict is left to a run alone.
         if cohort.add(layout, account, rows).is_err() || cohort.bytes() > room {
             seat.state = State::HandedBack;
@@ -166,6 +171,7 @@ impl<'a> Pass<'a> {
             return;
         }
         self.bytes += cohort.bytes();
+        seat.rows_seen += rows.num_rows();
         seat.rows_left -= rows.num_rows();
         self.answer_if_complete(number);
     }

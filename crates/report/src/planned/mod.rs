@@ -22,7 +22,7 @@ use tokio::runtime::{Handle, Runtime};
 use crate::{Plan, ReportError, Result, Tables};
 
 /// What the sorts of a report hold between them before they spill, and likewise its groupings.
-const REPORT_BYTES: usize = 32 << 20;
+const REPORT_BYTES: usize = 24 << 20;
 /// Ad hoc SQL is the operator's own, and may hold more.
 const SQL_BYTES: usize = 512 << 20;
 const MOST_THREADS: usize = 4;

@@ -6,6 +6,7 @@ mod message;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,11 @@ pub(crate) const MAIL: &str = "delivery.mail";
 pub(crate) const WEBHOOK: &str = "delivery.webhook";
 /// A crash may repeat what was sent of a batch, so batches are small.
 const PER_BATCH: usize = 20;
+/// A batch that is slower than this records what it has sent and queues the rest. So a stop repeats
+/// nothing, a crash little, and a revoked key is noticed at once.
+const SENDING_TIME: Duration = Duration::from_secs(1);
+/// How long a batch's other deliveries stand back after one found that nothing can be sent.
+const AFTER_DOWN: Duration = Duration::from_secs(10);
 
 /// What a delivery's job holds.
 #[derive(Serialize, Deserialize)]
@@ -71,7 +77,7 @@ pub(crate) fn follow_ups(claim: &Claim, verdicts: &[Verdict]) -> Vec<NewBatch> {
                 output.handoff.clone().and_then(|preview| RawValue::from_string(preview).ok()),
             ),
             Verdict::Fail(failure) => (Some(&failure.note), None),
-            Verdict::Retry(_) | Verdict::Wait { .. } => continue,
+            Verdict::Retry(_) | Verdict::Wait { .. } | Verdict::Later(_) => continue,
         };
         let mut add = |lane, tenant: String, to: String, preview| {
             let payload =
@@ -136,9 +142,11 @@ impl Service {
             reports.into_iter().filter_map(|job| Some((job.id, Report::of(job).ok()?))).collect();
         // Access is judged now, not when the report was built.
         let callers = self.callers(claim.jobs.iter().map(|job| job.owner)).await?;
-        let (mut verdicts, mut down) = (Vec::new(), None);
-        let slow_at = self.clock.now() + std::time::Duration::from_mins(10);
+        let (mut verdicts, started, mut rest) = (Vec::new(), Instant::now(), Duration::ZERO);
         for (job, parcel) in claim.jobs.iter().zip(parcels) {
+            if !verdicts.is_empty() && (started.elapsed() > SENDING_TIME || !rest.is_zero()) {
+                break;
+            }
             let rejected = |why: &str| Err(DeliveryError::Rejected(why.to_owned()));
             let sent = match (
                 &parcel,
@@ -152,10 +160,6 @@ impl Service {
                 {
                     rejected("its key no longer covers the report's accounts")
                 }
-                _ if down.is_some() => Err(DeliveryError::Down(down.clone().unwrap_or_default())),
-                _ if self.clock.now() > slow_at => {
-                    Err(DeliveryError::Deferred("those before it were slow".to_owned()))
-                }
                 (Some(parcel), Some(report), _) if claim.lane == MAIL => {
                     self.send_mail(job.id, parcel, report).await
                 }
@@ -165,12 +169,16 @@ impl Service {
                 Ok(()) => Verdict::Done(Output::default()),
                 Err(DeliveryError::Rejected(why)) => Verdict::Fail(Failure::new(why)),
                 Err(DeliveryError::Deferred(why)) => Verdict::Retry(Failure::new(why)),
-                Err(DeliveryError::Down(why)) => Verdict::Retry(Failure {
-                    note: "nothing can be sent for now".to_owned(),
-                    detail: Some(down.insert(why).clone()),
-                }),
+                Err(DeliveryError::Down(why)) => {
+                    rest = AFTER_DOWN;
+                    Verdict::Retry(Failure {
+                        note: "nothing can be sent for now".to_owned(),
+                        detail: Some(why),
+                    })
+                }
             });
         }
+        verdicts.resize(claim.jobs.len(), Verdict::Later(rest));
         Ok(verdicts)
     }
 

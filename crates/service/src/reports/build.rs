@@ -151,8 +151,8 @@ impl Batch<'_> {
         let plan =
             Plan::new(&self.settings.catalog, caller.audience(), &order.request, order.scope)
                 .map_err(|error| fail(error.to_string()))?;
-        if let Some(since) = order.occurrence.and_then(|occurrence| occurrence.waits_from) {
-            self.check_complete(&plan, since)?;
+        if order.occurrence.is_some_and(|occurrence| !occurrence.by_hand) {
+            self.check_complete(&plan, job.sent_at)?;
         }
         Ok(Ready {
             position,
@@ -183,20 +183,16 @@ impl Batch<'_> {
                 self.snapshots.insert(table.name.clone(), snapshot);
             }
             let snapshot = &self.snapshots[&table.name];
-            if snapshot.is_complete(day, scope.accounts.as_deref(), &scope.zone) {
+            if snapshot.is_complete(day, scope.whose(), &scope.zone) {
                 continue;
             }
             let (name, until) = (&table.name, waits_from + self.settings.project().data_deadline);
             return Err(Box::new(match self.service.clock.now() < until {
-                true => {
-                    let seen = snapshot.version.map_or(-1, |version| version as i64);
-                    Verdict::Wait {
-                        mark: mark_of(table),
-                        seen,
-                        until,
-                        note: format!("{WAITING} {day} in `{name}`"),
-                    }
-                }
+                true => Verdict::Wait {
+                    mark: mark_of(table),
+                    until,
+                    note: format!("{WAITING} {day} in `{name}`"),
+                },
                 false => Verdict::Fail(Failure::new(format!(
                     "the data for {day} in `{name}` was still not complete at its deadline, {until:.0}"
                 ))),

@@ -121,7 +121,7 @@ impl Service {
             &settings.catalog,
             caller.audience(),
             request,
-            scope_at(request, accounts, zone, self.clock.now()),
+            scope_at(request, accounts, zone, self.clock.now(), &directory),
         )?)
     }
 

@@ -25,9 +25,9 @@ pub(crate) struct Order {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Occurrence {
     pub schedule: String,
-    /// When it began to wait for its data. One that was run by hand does not wait.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub waits_from: Option<Timestamp>,
+    /// It was run by hand, and so does not wait for its data.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_hand: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub skip_when_empty: bool,
 }

@@ -1,6 +1,6 @@
 //! Fires every schedule and works until its reports are done, with no server needed.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -10,7 +10,7 @@ use shukei_model::Zone;
 use tokio::sync::watch;
 
 use super::Schedule;
-use super::firing::{Fired, key_prefix};
+use super::firing::Fired;
 use crate::reports::LANES;
 use crate::{Caller, Result, Service, ServiceError};
 
@@ -95,8 +95,12 @@ impl Service {
             undelivered: left.to_deliver,
             ..Default::default()
         };
-        for &due in &fired.dues {
-            let (succeeded, all) = self.jobs.count_succeeded(&key_prefix(due)).await?;
+        for (due, prefix) in fired
+            .dues
+            .iter()
+            .flat_map(|(due, prefixes)| prefixes.iter().map(move |prefix| (*due, prefix)))
+        {
+            let (succeeded, all) = self.jobs.count_succeeded(prefix, due).await?;
             summary.succeeded += succeeded;
             summary.reports += all;
         }
@@ -128,7 +132,7 @@ impl Service {
         let mut finished = self.db.listen(Topic::Finished)?;
         loop {
             let (left, can_deliver) =
-                what_is_left(&self.jobs.backlog().await?, &fired.dues, self.clock.now());
+                what_is_left(&self.jobs.backlog().await?, fired, self.clock.now());
             progress(BurstProgress { fired: fired.jobs, ..left });
             let keeps_delivering = can_deliver && !trouble.borrow_and_update().delivery_is_down;
             if left.to_build == 0 && (left.waiting == 0 || !wait_for_data) && !keeps_delivering {
@@ -149,14 +153,11 @@ impl Service {
 }
 
 /// What is left of these occurrences, and whether any delivery is running or could start.
-fn what_is_left(
-    backlogs: &[Backlog],
-    dues: &BTreeSet<Timestamp>,
-    now: Timestamp,
-) -> (BurstProgress, bool) {
+fn what_is_left(backlogs: &[Backlog], fired: &Fired, now: Timestamp) -> (BurstProgress, bool) {
     let (mut left, mut can_deliver) = (BurstProgress::default(), false);
-    for backlog in
-        backlogs.iter().filter(|backlog| backlog.due_at.is_some_and(|due| dues.contains(&due)))
+    for backlog in backlogs
+        .iter()
+        .filter(|backlog| backlog.due_at.is_some_and(|due| fired.dues.contains_key(&due)))
     {
         match backlog.state {
             _ if !backlog.lane.starts_with(LANES) => {

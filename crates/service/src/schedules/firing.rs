@@ -17,10 +17,14 @@ use crate::reports::{Occurrence, Order, SCHEDULED};
 use crate::settings::Settings;
 use crate::{Caller, Result, Service, ServiceError, to_json};
 
-/// Large enough that bookkeeping is small beside the work, and small enough to share out evenly.
-const BATCH_REPORTS: usize = 256;
 /// Also the most jobs in one transaction, during which on-demand reports wait.
 const PAGE_SCHEDULES: usize = 1024;
+
+/// A burst starts with small batches, so that a small one still uses every core. Then they grow,
+/// so that in a large one bookkeeping is small beside the work.
+fn batch_size(fired_so_far: u64) -> usize {
+    (fired_so_far as usize / 8).next_power_of_two().clamp(128, PAGE_SCHEDULES)
+}
 
 /// The project and its accounts at one moment.
 pub(super) struct Context {
@@ -37,9 +41,10 @@ struct Part<'a> {
     fault: Option<String>,
 }
 
-/// What the once keys of an occurrence's jobs start with.
-pub(super) fn key_prefix(due: Timestamp) -> String {
-    format!("{} ", due.as_millisecond())
+/// What the once keys of an occurrence's jobs start with. It is the time on the wall, so that an
+/// account that moves to another zone does not get the same morning twice.
+fn key_prefix(due: Timestamp, zone: &Zone) -> String {
+    format!("{} ", millis(due) + i64::from(zone.rules().to_offset(due).seconds()) * 1000)
 }
 
 impl Context {
@@ -109,7 +114,13 @@ impl Context {
             }
         });
         let order = Order {
-            scope: scope_at(&definition.report, part.accounts.clone(), part.zone, due),
+            scope: scope_at(
+                &definition.report,
+                part.accounts.clone(),
+                part.zone,
+                due,
+                &self.directory,
+            ),
             request: shukei_model::ReportRequest {
                 // The scope has them, and each account's report must not name the others.
                 accounts: None,
@@ -117,13 +128,13 @@ impl Context {
             },
             occurrence: Some(Occurrence {
                 schedule: definition.name.clone(),
-                waits_from: is_due.then_some(self.now),
+                by_hand: !is_due,
                 skip_when_empty: definition.skip_when_empty,
             }),
             recipients,
             fault: part.fault.clone(),
         };
-        let once_key = Some(format!("{}{:08x} {account}", key_prefix(due), schedule.id));
+        let once_key = Some(format!("{}{:08x} {account}", key_prefix(due, part.zone), schedule.id));
         NewJob {
             owner: schedule.owner,
             once_key,
@@ -138,8 +149,14 @@ impl Context {
 pub(super) struct Fired {
     /// Jobs that were new.
     pub jobs: u64,
-    /// The occurrences, whether or not their jobs were new.
-    pub dues: BTreeSet<Timestamp>,
+    /// The occurrences, whether or not their jobs were new, each with what their once keys start with.
+    pub dues: BTreeMap<Timestamp, BTreeSet<String>>,
+}
+
+impl Fired {
+    fn note(&mut self, due: Timestamp, zone: &Zone) {
+        self.dues.entry(due).or_default().insert(key_prefix(due, zone));
+    }
 }
 
 impl Service {
@@ -178,6 +195,7 @@ impl Service {
                         .into_iter()
                         .filter(|&due| Some(due) > schedule.forgotten_up_to)
                     {
+                        fired.note(due, part.zone);
                         pending
                             .entry(due)
                             .or_insert_with(Vec::new)
@@ -185,9 +203,16 @@ impl Service {
                     }
                 }
             }
-            fired.dues.extend(pending.keys());
-            fired.jobs +=
-                self.enqueue_reports(&format!("clock {clock}"), pending.drain().collect()).await?;
+            // One customer's many crons take one turn between them.
+            let sole_owner = schedules
+                .iter()
+                .all(|schedule| schedule.owner == last.owner)
+                .then(|| owners.get(&last.owner));
+            let tenant = sole_owner
+                .flatten()
+                .and_then(|owner| Some(owner.customer.as_ref()?.tenant.clone()));
+            let tenant = tenant.unwrap_or_else(|| format!("clock {clock}"));
+            self.enqueue_reports(&tenant, pending.drain().collect(), fired).await?;
         }
     }
 
@@ -195,28 +220,26 @@ impl Service {
         &self,
         tenant: &str,
         by_due: BTreeMap<Timestamp, Vec<NewJob>>,
-    ) -> Result<u64> {
-        let (mut batches, mut added) = (Vec::new(), 0);
+        fired: &mut Fired,
+    ) -> Result<()> {
         for (due, jobs) in by_due {
             let mut jobs = jobs.into_iter();
             while jobs.len() > 0 {
-                let jobs = jobs.by_ref().take(BATCH_REPORTS).collect();
-                batches.push(NewBatch {
+                let (mut page, size) = (jobs.by_ref().take(PAGE_SCHEDULES), batch_size(fired.jobs));
+                let batches = std::iter::from_fn(|| {
+                    Some(page.by_ref().take(size).collect::<Vec<_>>())
+                        .filter(|jobs| !jobs.is_empty())
+                });
+                let batches = batches.map(|jobs| NewBatch {
                     lane: SCHEDULED.to_owned(),
                     tenant: tenant.to_owned(),
                     due_at: Some(due),
                     jobs,
                 });
+                fired.jobs += self.jobs.enqueue(batches.collect()).await?;
             }
         }
-        let mut batches = batches.into_iter();
-        while batches.len() > 0 {
-            added += self
-                .jobs
-                .enqueue(batches.by_ref().take(PAGE_SCHEDULES / BATCH_REPORTS).collect())
-                .await?;
-        }
-        Ok(added)
+        Ok(())
     }
 
     /// Makes a schedule's reports now, with the data that there is, and says how many.
@@ -247,12 +270,11 @@ impl Service {
         if !has_room.await? {
             return Err(ServiceError::too_many_unfinished(most));
         }
-        let jobs = context
-            .parts(&schedule, &owner)
-            .iter()
-            .map(|part| context.job(&schedule, part, context.now, false))
-            .collect();
-        let jobs = self.enqueue_reports(&tenant, BTreeMap::from([(context.now, jobs)])).await?;
-        Ok(Fired { jobs, dues: BTreeSet::from([context.now]) })
+        let (parts, mut fired) = (context.parts(&schedule, &owner), Fired::default());
+        parts.iter().for_each(|part| fired.note(context.now, part.zone));
+        let jobs =
+            parts.iter().map(|part| context.job(&schedule, part, context.now, false)).collect();
+        self.enqueue_reports(&tenant, BTreeMap::from([(context.now, jobs)]), &mut fired).await?;
+        Ok(fired)
     }
 }

@@ -116,7 +116,7 @@ impl Service {
             })?;
             accounts = Some(Vec::new());
         }
-        let scope = scope_at(report, accounts, &project.timezone, context.now);
+        let scope = scope_at(report, accounts, &project.timezone, context.now, &context.directory);
         Plan::new(&context.settings.catalog, caller.audience(), report, scope)
             .map_err(|error| error.within("report"))?;
         definition.deliver.as_ref().map_or(Ok(()), |deliver| {
