@@ -63,19 +63,29 @@ impl Destination {
         options: WriteOptions,
         fill: impl FnOnce(&mut dyn RowSink) -> Result<u64>,
     ) -> Result<u64> {
-        let write_to =
-            |out: &mut (dyn Write + Send),
-             fill: Box<dyn FnOnce(&mut dyn RowSink) -> Result<u64> + '_>| {
-                let mut out = BufWriter::with_capacity(1 << 16, out);
-                let mut file = FileWriter::new(&mut out, headings, total_label, options)?;
-                let rows = fill(&mut file)?;
-                file.finish()?;
-                Ok(out.flush().map(|()| rows)?)
-            };
+        let is_for_eyes = self.output.is_none() && io::stdout().is_terminal();
+        if is_for_eyes
+            && (options.compression.is_some()
+                || matches!(
+                    options.format,
+                    FileFormat::Xlsx | FileFormat::Parquet | FileFormat::Arrow
+                ))
+        {
+            bail!("this format is not text; name a file with `-o FILE`");
+        } else if is_for_eyes && self.format.is_none() {
+            return show_table(headings, fill);
+        }
+        let write_to = |out: &mut (dyn Write + Send)| -> Result<u64> {
+            let mut out = BufWriter::with_capacity(1 << 16, out);
+            let mut file = FileWriter::new(&mut out, headings, total_label, options)?;
+            let rows = fill(&mut file)?;
+            file.finish()?;
+            Ok(out.flush().map(|()| rows)?)
+        };
         match &self.output {
             // Such as /dev/stdout or a link, which must not be replaced.
             Some(path) if path.symlink_metadata().is_ok_and(|found| !found.is_file()) => {
-                write_to(&mut std::fs::File::create(path)?, Box::new(fill))
+                write_to(&mut std::fs::File::create(path)?)
             }
             Some(path) => {
                 use std::os::unix::fs::PermissionsExt;
@@ -86,21 +96,11 @@ impl Destination {
                     .permissions(PermissionsExt::from_mode(0o666))
                     .tempfile_in(folder)
                     .map_err(at_path)?;
-                let rows = write_to(file.as_file_mut(), Box::new(fill))?;
+                let rows = write_to(file.as_file_mut())?;
                 file.persist(path).map_err(|failed| at_path(failed.error))?;
                 Ok(rows)
             }
-            None if !io::stdout().is_terminal() => write_to(&mut io::stdout(), Box::new(fill)),
-            None if options.compression.is_some()
-                || matches!(
-                    options.format,
-                    FileFormat::Xlsx | FileFormat::Parquet | FileFormat::Arrow
-                ) =>
-            {
-                bail!("this format is not text; name a file with `-o FILE`")
-            }
-            None if self.format.is_some() => write_to(&mut io::stdout(), Box::new(fill)),
-            None => show_table(headings, fill),
+            None => write_to(&mut io::stdout()),
         }
     }
 }

@@ -242,7 +242,8 @@ fn what_is_written_reads_back_the_same_in_every_format() {
             has_spare_core: true,
         };
         read(&Input::open(source.path()).unwrap(), options, &mut |block| {
-            ControlFlow::Continue(file.rows(block.batch.columns()).unwrap())
+            file.rows(block.batch.columns()).unwrap();
+            ControlFlow::Continue(())
         })
         .unwrap();
         file.finish().unwrap();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use shukei_db::Db;
 use shukei_jobs::*;
 use tokio_util::sync::CancellationToken;
@@ -96,7 +97,7 @@ impl Handler for DoesAsTold {
             verdicts.push(match job.payload.split(' ').next().unwrap() {
                 "crash" => panic!("as told"),
                 "hang" => {
-                    return Err(abandon.cancelled().await).map_err(|()| Outage("abandoned".into()));
+                    abandon.cancelled().map(|()| Verdict::Fail(Failure::new("abandoned"))).await
                 }
                 "flaky" => Verdict::Retry(Failure::new("not now")),
                 "hopeless" => Verdict::Fail(Failure::new("never")),

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use shukei_model::Table;
 
-use crate::complete::Arrivals;
+use crate::arrivals::Arrivals;
 
 pub(crate) const PROPERTY: &str = "shukei.ledger";
 pub(crate) const FOLDER: &str = "_shukei";

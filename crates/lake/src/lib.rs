@@ -6,6 +6,7 @@
 //! The calls here block. They belong on threads of their own, not on the async runtime's.
 
 mod account;
+mod arrivals;
 mod commit;
 mod complete;
 mod data_file;
@@ -13,6 +14,7 @@ mod error;
 mod ledger;
 mod load;
 mod scan;
+mod slots;
 mod snapshot;
 mod sorter;
 mod upkeep;
@@ -24,7 +26,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use account::AccountId;
-pub use complete::Whose;
+pub use arrivals::Whose;
 pub use data_file::DataFile;
 pub use error::{LakeError, Result};
 pub use load::{Load, LoadOptions, LoadOutcome, Progress};

@@ -23,6 +23,8 @@ pub enum Role {
 impl Service {
     /// Plays `roles`, other than the API, until the service is stopped.
     pub async fn run(&self, roles: &[Role]) -> Result<()> {
+        // What they wait for may have changed while no process was running.
+        self.jobs.wake_all().await?;
         let background = async {
             let scheduling = async {
                 if roles.contains(&Role::Scheduler) { self.keep_schedules().await } else { Ok(()) }

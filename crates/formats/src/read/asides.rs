@@ -120,7 +120,7 @@ struct Candidate {
     label: Option<Label>,
     footnote: bool,
     has_holes: bool,
-    is_data: bool,
+
     empty: Vec<bool>,
     figures: Vec<[f64; 2]>,
 }
@@ -252,15 +252,7 @@ impl<'a> Asides<'a> {
             {
                 let (line, has_holes) = (row.line(), self.cannot_be_data(row));
                 let (empty, figures) = (empty.collect(), self.figures(row));
-                candidates.push(Candidate {
-                    line,
-                    label,
-                    footnote,
-                    has_holes,
-                    is_data: false,
-                    empty,
-                    figures,
-                });
+                candidates.push(Candidate { line, label, footnote, has_holes, empty, figures });
             } else {
                 data.add(row.line(), empty, &self.figures(row));
             }
@@ -268,23 +260,19 @@ impl<'a> Asides<'a> {
         });
         // Unlabelled rows that turn out to be data count towards the totals below them.
         let last_line = candidates.iter().filter(|row| !row.footnote).map(|row| row.line).max();
-        for position in 0..candidates.len() {
-            let row = &candidates[position];
+        candidates.retain(|row| {
             let is_sum_below = Some(row.line) == last_line
                 && row.line > data.last_line
                 && data.count > 1
-                && data.sums_matching(row) > 0;
+                && data.sums_matching(row) > 0
+                && self.lacks_identity(row, &data);
             let is_sum_above = row.line < data.first_line && self.is_summary(row, &data);
-            if row.label.is_none()
-                && !row.footnote
-                && !is_sum_above
-                && !(is_sum_below && self.lacks_identity(row, &data))
-            {
+            let stays = row.label.is_some() || row.footnote || is_sum_above || is_sum_below;
+            if !stays {
                 data.add(row.line, row.empty.iter().copied(), &row.figures);
-                candidates[position].is_data = true;
             }
-        }
-        candidates.retain(|row| !row.is_data);
+            stays
+        });
         let mut lines = HashSet::new();
         for candidate in &candidates {
             if self.is_aside(candidate, &data)? {

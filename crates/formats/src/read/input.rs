@@ -67,7 +67,11 @@ impl Input {
 
     /// What the file is known by from one load to the next. A pipe has no such name.
     pub fn file_name(&self) -> Option<String> {
-        let name = self.path.file_name().filter(|_| self._copy.is_none())?.to_string_lossy();
+        let name = self
+            .path
+            .file_name()
+            .filter(|_| self._copy.is_none() && !self.path.ends_with("dev/stdin"))?
+            .to_string_lossy();
         Some(name.strip_suffix(".gz").unwrap_or(&name).to_owned())
     }
 

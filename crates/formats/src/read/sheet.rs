@@ -18,6 +18,9 @@ pub(super) enum Source {
     JsonLines,
 }
 
+/// How many columns a header names, and then how wide it is.
+type Fit = (usize, usize);
+
 pub(super) struct Sheet<'a> {
     input: &'a Input,
     file: &'a FileOptions,
@@ -127,11 +130,8 @@ impl<'a> Sheet<'a> {
         Ok(self)
     }
 
-    /// The sheet with its header, and how well that fits: the columns named, then the width.
-    fn with_header(
-        mut self,
-        table: Option<ReadOptions>,
-    ) -> Result<Option<((usize, usize), Self)>, Problem> {
+    /// The sheet with its header, and how well that fits.
+    fn with_header(mut self, table: Option<ReadOptions>) -> Result<Option<(Fit, Self)>, Problem> {
         let mut top = Grid::default();
         let scanned = self.scan(false, &mut |grid| {
             top = grid;

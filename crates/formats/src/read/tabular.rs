@@ -63,7 +63,10 @@ pub(super) fn read(
     let mut failure = None;
     let convert = &mut |grid| match reader.rows(&grid) {
         Ok(rows) => each(rows),
-        Err(problem) => Flow::Break(failure = Some(problem)),
+        Err(problem) => {
+            failure = Some(problem);
+            Flow::Break(())
+        }
     };
     let scanned = if options.has_spare_core {
         scan_ahead(&sheet, convert)

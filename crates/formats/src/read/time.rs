@@ -8,21 +8,21 @@ use shukei_model::Zone;
 /// The order of a date that is all numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Order {
-    DayFirst,
-    MonthFirst,
-    YearFirst,
+    DayMonthYear,
+    MonthDayYear,
+    YearMonthDay,
 }
 
 impl Order {
-    pub const ALL: [Order; 3] = [Order::DayFirst, Order::MonthFirst, Order::YearFirst];
+    pub const ALL: [Order; 3] = [Order::DayMonthYear, Order::MonthDayYear, Order::YearMonthDay];
 
     /// The order in a format such as `%d/%m/%Y`.
     pub fn of_format(format: &str) -> Option<Self> {
         format.split('%').skip(1).find_map(|code| {
             match code.trim_start_matches('-').chars().next()? {
-                'd' | 'e' => Some(Self::DayFirst),
-                'm' | 'D' => Some(Self::MonthFirst),
-                'y' | 'Y' | 'F' => Some(Self::YearFirst),
+                'd' | 'e' => Some(Self::DayMonthYear),
+                'm' | 'D' => Some(Self::MonthDayYear),
+                'y' | 'Y' | 'F' => Some(Self::YearMonthDay),
                 _ => None,
             }
         })
@@ -30,9 +30,9 @@ impl Order {
 
     pub fn format(self) -> &'static str {
         match self {
-            Self::DayFirst => "%d/%m/%Y",
-            Self::MonthFirst => "%m/%d/%Y",
-            Self::YearFirst => "%y/%m/%d",
+            Self::DayMonthYear => "%d/%m/%Y",
+            Self::MonthDayYear => "%m/%d/%Y",
+            Self::YearMonthDay => "%y/%m/%d",
         }
     }
 }
@@ -191,9 +191,9 @@ impl Scanner<'_> {
             date(first, second, third.0).filter(|_| third.1 <= 2),
         ];
         if first.1 == 4 || mark == Some('年') {
-            readings[Order::YearFirst as usize].map(WrittenDate::Certain)
+            readings[Order::YearMonthDay as usize].map(WrittenDate::Certain)
         } else if month_name.is_some() || (mark == Some('.') && third.1 == 4) {
-            readings[Order::DayFirst as usize].map(WrittenDate::Certain)
+            readings[Order::DayMonthYear as usize].map(WrittenDate::Certain)
         } else {
             readings.iter().any(Option::is_some).then_some(WrittenDate::Ordered(readings))
         }
@@ -297,7 +297,7 @@ mod tests {
         ] {
             let written = parse(text).expect(text);
             let instant =
-                written.instant(written.date.in_order(Order::MonthFirst).unwrap(), &tokyo);
+                written.instant(written.date.in_order(Order::MonthDayYear).unwrap(), &tokyo);
             assert_eq!(instant.unwrap().to_string(), "2025-07-08T05:05:00Z", "{text}");
         }
     }

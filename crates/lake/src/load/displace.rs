@@ -10,8 +10,8 @@ use shukei_model::LoadMode;
 
 use super::Load;
 use super::admission::Admission;
-use super::slots::{Slots, Span, days_of, each_stretch};
 use crate::ledger::SOURCE_COLUMN;
+use crate::slots::{Slots, Span, days_of, each_stretch};
 use crate::sorter::Sorter;
 use crate::writer::NewFiles;
 use crate::{AccountId, DataFile, LakeError, Result, Selection};

@@ -4,13 +4,13 @@ mod admission;
 mod displace;
 mod keys;
 mod overlap;
-mod slots;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::slots::Slots;
 use admission::{Admission, Admitted};
 use arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -18,7 +18,6 @@ use overlap::Overlaps;
 use rayon::prelude::*;
 use shukei_formats::read::{self, Input, ReadOptions, ReadSummary, Rows};
 use shukei_model::{LoadMode, OnChange, Table, Zone};
-pub(crate) use slots::Slots;
 
 use crate::commit::Change;
 use crate::ledger::SOURCE_COLUMN;

@@ -14,8 +14,8 @@ use shukei_model::{ColumnType, LoadMode};
 
 use super::Load;
 use super::admission::Admission;
-use super::slots::{Slots, each_stretch};
 use crate::ledger::SOURCE_COLUMN;
+use crate::slots::{Slots, each_stretch};
 use crate::{LakeError, Result};
 
 /// Of each partition. That many rows tell as much as a million do.

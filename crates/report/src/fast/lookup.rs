@@ -89,7 +89,9 @@ impl Lookup {
 
 /// Whole tables that are kept until their version changes.
 #[derive(Default)]
-pub(crate) struct Lookups(Mutex<HashMap<(String, Vec<usize>), Arc<Mutex<Entry>>>>);
+pub(crate) struct Lookups(Mutex<HashMap<TableAndColumns, Arc<Mutex<Entry>>>>);
+
+type TableAndColumns = (String, Vec<usize>);
 
 #[derive(Default)]
 struct Entry {

@@ -22,7 +22,7 @@ pub(crate) struct Slots(pub BTreeMap<AccountId, BTreeSet<Span>>);
 
 /// Calls `each` with the stretches of rows that share an account and a span. In a table without
 /// time, every row spans all time.
-pub(super) fn each_stretch(
+pub fn each_stretch(
     rows: &RecordBatch,
     table: &Table,
     zone: &Zone,
@@ -66,13 +66,13 @@ pub(super) fn each_stretch(
 }
 
 impl Slots {
-    pub(super) fn add(&mut self, rows: &RecordBatch, table: &Table, zone: &Zone) {
+    pub fn add(&mut self, rows: &RecordBatch, table: &Table, zone: &Zone) {
         each_stretch(rows, table, zone, |account, span, _| {
             self.0.entry(account.clone()).or_default().insert(span);
         });
     }
 
-    pub(super) fn union<'a>(all: impl IntoIterator<Item = &'a Slots>) -> Self {
+    pub fn union<'a>(all: impl IntoIterator<Item = &'a Slots>) -> Self {
         let mut union = Self::default();
         for (account, spans) in all.into_iter().flat_map(|slots| &slots.0) {
             union.0.entry(account.clone()).or_default().extend(spans);
@@ -80,18 +80,18 @@ impl Slots {
         union
     }
 
-    pub(super) fn contains(&self, account: &AccountId, span: Span) -> bool {
+    pub fn contains(&self, account: &AccountId, span: Span) -> bool {
         self.0.get(account).is_some_and(|spans| spans.contains(&span))
     }
 
     /// A period of this account that shares days with `span` without being the same.
-    pub(super) fn cutting(&self, account: &AccountId, span: Span) -> Option<Span> {
+    pub fn cutting(&self, account: &AccountId, span: Span) -> Option<Span> {
         let mut earlier = self.0.get(account)?.range(..=(span.1, i32::MAX));
         earlier.rfind(|other| **other != span && other.1 >= span.0).copied()
     }
 
     /// For each row, whether it lies outside these slots.
-    pub(super) fn spares(&self, rows: &RecordBatch, table: &Table, zone: &Zone) -> Vec<bool> {
+    pub fn spares(&self, rows: &RecordBatch, table: &Table, zone: &Zone) -> Vec<bool> {
         let mut spared = vec![true; rows.num_rows()];
         each_stretch(rows, table, zone, |account, span, rows| {
             spared[rows].fill(!self.contains(account, span))
@@ -100,12 +100,12 @@ impl Slots {
     }
 
     /// From the first day held to the last.
-    pub(super) fn extent(&self) -> Option<Span> {
+    pub fn extent(&self) -> Option<Span> {
         self.0.values().flatten().copied().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
     }
 
     /// The stored rows that could fall in these slots, or cut one of their periods.
-    pub(super) fn selection(&self, table: &Table, zone: &Zone) -> Selection {
+    pub fn selection(&self, table: &Table, zone: &Zone) -> Selection {
         let times = match self.extent() {
             Some(extent) if table.time.is_some() => time_bounds(table, days_of(extent), zone),
             _ => Selection::ALL.times,
