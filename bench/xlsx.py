@@ -53,6 +53,8 @@ WRITERS: dict[str, Callable[[pa.Table, str], None]] = {
 def time_share(writer: str, files: list[Path], out: Path) -> float:
     """One core's share. Only the writing is timed, with the rows in memory already."""
     tables = [pyarrow.csv.read_csv(file) for file in files]
+    # Some writers refuse a table with no rows, so all are spared those.
+    tables = [table for table in tables if table.num_rows]
     paths = [str(out / f"{file.stem}.xlsx") for file in files]
     return seconds(lambda: list(map(WRITERS[writer], tables, paths)))
 

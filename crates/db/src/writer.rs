@@ -58,11 +58,11 @@ impl Writer {
             .clone()
             .pragma("auto_vacuum", "incremental")
             .pragma("journal_mode", "wal")
-            .pragma("cache_size", "-32768");
-        // Fewer, larger checkpoints, and a log that shrinks back after a burst.
+            .pragma("cache_size", "-16384");
+        // Every writer waits for a checkpoint, so they are kept short. The log shrinks back after an import.
         let options = options
-            .pragma("wal_autocheckpoint", "8192")
-            .pragma("journal_size_limit", "67108864")
+            .pragma("wal_autocheckpoint", "1500")
+            .pragma("journal_size_limit", "16777216")
             .statement_cache_capacity(256);
         let tx = Tx(Arc::new(Mutex::new(options.connect().await?)));
         migrate::run(&tx).await?;

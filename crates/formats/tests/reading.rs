@@ -217,7 +217,11 @@ fn what_is_written_reads_back_the_same_in_every_format() {
     let headings: Vec<_> = schema
         .fields()
         .iter()
-        .map(|field| Heading { name: field.name().clone(), data_type: field.data_type().clone() })
+        .map(|field| Heading {
+            name: field.name().clone(),
+            data_type: field.data_type().clone(),
+            is_dimension: false,
+        })
         .collect();
     let mut source = tempfile::NamedTempFile::new().unwrap();
     source.write_all(lines.as_bytes()).unwrap();

@@ -193,7 +193,11 @@ impl Plan {
             name = format!("{name} ({})", field.name);
         }
         self.columns.push(slot);
-        self.headings.push(Heading { name, data_type: field.data_type.clone() });
+        self.headings.push(Heading {
+            name,
+            data_type: field.data_type.clone(),
+            is_dimension: matches!(slot, Slot::Dimension(_)),
+        });
     }
 
     fn add_sort_key(

@@ -18,6 +18,8 @@ use shukei_model::{Compression, Encoding, FileFormat, ReportRequest, word};
 pub struct Heading {
     pub name: String,
     pub data_type: DataType,
+    /// Its whole numbers name things, as ids do, rather than count them.
+    pub is_dimension: bool,
 }
 
 /// Where a table's rows go.

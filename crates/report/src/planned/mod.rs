@@ -22,12 +22,12 @@ use tokio::runtime::{Handle, Runtime};
 use crate::{Plan, ReportError, Result, Tables};
 
 /// What the sorts of a report hold between them before they spill, and likewise its groupings.
-const REPORT_BYTES: usize = 24 << 20;
+const REPORT_BYTES: usize = 16 << 20;
 /// Ad hoc SQL is the operator's own, and may hold more.
 const SQL_BYTES: usize = 512 << 20;
 const MOST_THREADS: usize = 4;
 /// How many spill files are merged at once, each with a batch in memory.
-const MERGE_FAN_IN: usize = 32;
+const MERGE_FAN_IN: usize = 16;
 const BATCH_ROWS: usize = 2048;
 
 pub(crate) struct Planner {
@@ -40,6 +40,7 @@ fn runtime() -> &'static Handle {
         tokio::runtime::Builder::new_multi_thread()
             .thread_name("datafusion")
             .thread_stack_size(8 << 20)
+            .max_blocking_threads(MOST_THREADS)
             .enable_all()
             .build()
             .expect("threads can be started")
@@ -60,6 +61,7 @@ impl QueryResult {
         let headings = schema.fields().iter().map(|field| Heading {
             name: field.name().clone(),
             data_type: field.data_type().clone(),
+            is_dimension: false,
         });
         Ok(Self { headings: headings.collect(), stream })
     }

@@ -28,7 +28,7 @@ const SERIALS: std::ops::RangeInclusive<i32> = 61..=2_958_465;
 
 pub(super) struct Workbook<'a> {
     zip: ZipWriter<StreamWriter<Output<'a>>>,
-    names: Vec<String>,
+    headings: Vec<Heading>,
     letters: Vec<String>,
     /// Taken from the first rows, since widths come before the cells.
     widths: Vec<usize>,
@@ -42,7 +42,7 @@ impl<'a> Workbook<'a> {
     pub fn new(out: Output<'a>, headings: &[Heading], rows_per_sheet: usize) -> Self {
         Self {
             zip: ZipWriter::new_stream(out),
-            names: headings.iter().map(|heading| heading.name.clone()).collect(),
+            headings: headings.to_vec(),
             letters: (0..headings.len()).map(column_letters).collect(),
             widths: headings.iter().map(|heading| width(heading.name.as_bytes()) + 1).collect(),
             buffer: Vec::with_capacity(1 << 16),
@@ -77,9 +77,14 @@ impl<'a> Workbook<'a> {
         self.zip.start_file(format!("xl/worksheets/sheet{}.xml", self.sheets), zip_entry(1))?;
         parts::sheet_start(&self.widths, &mut self.buffer)?;
         self.buffer.extend_from_slice(b"<row r=\"1\">");
-        for (name, letters) in self.names.iter().zip(&self.letters) {
-            write!(self.buffer, "<c r=\"{letters}1\" s=\"{}\"", Style::HEADER)?;
-            inline_text(name, &mut self.buffer);
+        for (heading, letters) in self.headings.iter().zip(&self.letters) {
+            let is_figure = heading.data_type.is_numeric() && !is_code(heading);
+            write!(
+                self.buffer,
+                "<c r=\"{letters}1\" s=\"{}\"",
+                Style::HEADER + usize::from(is_figure)
+            )?;
+            inline_text(&heading.name, &mut self.buffer);
         }
         self.buffer.extend_from_slice(b"</row>");
         self.rows_in_sheet = 1;
@@ -103,7 +108,7 @@ impl<'a> Workbook<'a> {
         if self.sheets == 0 {
             self.measure(&columns, rows);
         }
-        let is_id: Vec<bool> = self.names.iter().map(|name| is_id(name)).collect();
+
         for row in 0..rows {
             if self.sheets == 0 || self.rows_in_sheet == self.rows_per_sheet {
                 self.start_sheet()?;
@@ -115,12 +120,12 @@ impl<'a> Workbook<'a> {
                 out.extend_from_slice(part);
             }
             for (position, cells) in
-                columns.iter().enumerate().filter(|(_, cells)| !cells.is_null(row))
+                columns.iter().enumerate().filter(|(_, cells)| is_total || !cells.is_null(row))
             {
                 for part in [b"<c r=\"", self.letters[position].as_bytes(), number, b"\" s=\""] {
                     out.extend_from_slice(part);
                 }
-                cell(cells, row, is_id[position], is_total, out);
+                cell(cells, row, is_code(&self.headings[position]), is_total, out);
             }
             out.extend_from_slice(b"</row>");
             if out.len() >= 1 << 16 {
@@ -159,11 +164,20 @@ impl Format for Workbook<'_> {
 }
 
 /// Appends a cell from its style on.
-fn cell(cells: &Cells, row: usize, is_id: bool, is_total: bool, out: &mut Vec<u8>) {
+fn cell(cells: &Cells, row: usize, is_code: bool, is_total: bool, out: &mut Vec<u8>) {
     // A spreadsheet keeps 15 digits, so a longer number is written as text.
     let fits = |units: i128| units.unsigned_abs() < 10u128.pow(15);
     let (style, serial) = match &cells.values {
-        Values::Int(values) if !is_id && fits(values[row].into()) => (Style::Number(0), None),
+        // Empty, but it carries the rule above the total.
+        _ if cells.is_null(row) => {
+            integer(Style::General.index(is_total), out);
+            return out.extend_from_slice(b"\"/>");
+        }
+        // Any longer and a spreadsheet would show it as 1.2E+11.
+        Values::Int(values) if is_code && values[row].unsigned_abs() < 10u64.pow(11) => {
+            (Style::Code, None)
+        }
+        Values::Int(values) if !is_code && fits(values[row].into()) => (Style::Number(0), None),
         Values::Decimal(values, places) if fits(values[row]) => (Style::Number(*places), None),
         Values::Float(values) if values[row].is_finite() => (Style::General, None),
         Values::Date(days) if SERIALS.contains(&days[row].saturating_add(EPOCH_SERIAL)) => {
@@ -202,10 +216,9 @@ fn cell(cells: &Cells, row: usize, is_id: bool, is_total: bool, out: &mut Vec<u8
     out.extend_from_slice(b"</v></c>");
 }
 
-/// A whole number under such a heading names something, so it is text and has no separators.
-fn is_id(name: &str) -> bool {
-    let name = name.to_lowercase();
-    name.strip_suffix("id").is_some_and(|start| !start.ends_with(|c: char| c.is_ascii_alphabetic()))
+/// A column of ids, years or the like, which take no separators.
+fn is_code(heading: &Heading) -> bool {
+    heading.is_dimension && heading.data_type.is_integer()
 }
 
 fn inline_text(text: &str, out: &mut Vec<u8>) {
@@ -270,7 +283,11 @@ mod tests {
     #[test]
     fn rows_past_the_limit_continue_on_a_new_sheet_under_the_header() {
         let mut bytes = Vec::new();
-        let headings = [Heading { name: "n".into(), data_type: arrow::datatypes::DataType::Int64 }];
+        let headings = [Heading {
+            name: "n".into(),
+            data_type: arrow::datatypes::DataType::Int64,
+            is_dimension: false,
+        }];
         let out = Output::new(&mut bytes, WriteOptions::default()).unwrap();
         let mut workbook = Box::new(Workbook::new(out, &headings, 3));
         workbook.rows(&[Arc::new(Int64Array::from(vec![1, 2, 3]))]).unwrap();

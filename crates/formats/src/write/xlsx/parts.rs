@@ -15,12 +15,15 @@ pub(super) enum Style {
     General,
     Date,
     Timestamp,
+    /// A whole number with no separators.
+    Code,
     /// With separators and this many places.
     Number(usize),
 }
 
 impl Style {
-    const COUNT: usize = 4 + MOST_PLACES;
+    const COUNT: usize = 5 + MOST_PLACES;
+    /// Aligned left. The one after it is aligned right, for figures.
     pub const HEADER: usize = 2 * Self::COUNT;
 
     /// Its position in `styles.xml`, where each style stands again in bold for the total row.
@@ -29,7 +32,8 @@ impl Style {
             Self::General => 0,
             Self::Date => 1,
             Self::Timestamp => 2,
-            Self::Number(places) => 3 + places.min(MOST_PLACES),
+            Self::Code => 3,
+            Self::Number(places) => 4 + places.min(MOST_PLACES),
         };
         plain + usize::from(is_total) * Self::COUNT
     }
@@ -38,7 +42,7 @@ impl Style {
 static STYLES: LazyLock<String> = LazyLock::new(|| {
     const FIRST_OWN_FORMAT: usize = 163;
     let numbers = (0..=MOST_PLACES).map(|places| format!("#,##0.{}", "0".repeat(places)));
-    let codes = ["yyyy\\-mm\\-dd", "yyyy\\-mm\\-dd\\ hh:mm:ss"]
+    let codes = ["yyyy\\-mm\\-dd", "yyyy\\-mm\\-dd\\ hh:mm:ss", "0"]
         .map(String::from)
         .into_iter()
         .chain(numbers);
@@ -48,8 +52,15 @@ static STYLES: LazyLock<String> = LazyLock::new(|| {
         })
         .collect();
     let cells = |look: &str| -> String {
-        let ids = std::iter::once(0).chain((1..Style::COUNT).map(|index| FIRST_OWN_FORMAT + index));
-        ids.map(|id| format!("<xf numFmtId=\"{id}\"{look}/>")).collect()
+        let style = |index: usize| {
+            let id = if index == 0 { 0 } else { FIRST_OWN_FORMAT + index };
+            let stands_left = (1..=Style::Code.index(false)).contains(&index);
+            format!(
+                "<xf numFmtId=\"{id}\"{look}{}",
+                if stands_left { "><alignment horizontal=\"left\"/></xf>" } else { "/>" }
+            )
+        };
+        (0..Style::COUNT).map(style).collect()
     };
     format!(
         "{DECLARATION}<styleSheet xmlns=\"{MAIN}\"><numFmts count=\"{}\">{formats}</numFmts>\
@@ -60,10 +71,11 @@ static STYLES: LazyLock<String> = LazyLock::new(|| {
          <fill><patternFill patternType=\"solid\"><fgColor rgb=\"FFDDE5F0\"/></patternFill></fill></fills>\
          <borders count=\"2\"><border/><border><left/><right/><top style=\"thin\"/><bottom/></border></borders>\
          <cellStyleXfs count=\"1\"><xf/></cellStyleXfs><cellXfs count=\"{}\">{}{}\
-         <xf fontId=\"1\" fillId=\"2\"><alignment horizontal=\"center\"/></xf></cellXfs>\
+         <xf fontId=\"1\" fillId=\"2\"><alignment horizontal=\"left\"/></xf>\
+         <xf fontId=\"1\" fillId=\"2\"><alignment horizontal=\"right\"/></xf></cellXfs>\
          <cellStyles count=\"1\"><cellStyle name=\"Normal\" xfId=\"0\" builtinId=\"0\"/></cellStyles></styleSheet>",
         Style::COUNT - 1,
-        Style::HEADER + 1,
+        Style::HEADER + 2,
         cells(""),
         cells(" fontId=\"1\" borderId=\"1\""),
     )
