@@ -52,7 +52,7 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub async fn start(options: &SqliteConnectOptions, folder: &Path) -> Result<Self> {
-        let turn = Turn(Arc::new(File::create(folder.join("jobs.lock"))?));
+        let turn = Turn::new(folder)?;
         turn.take().await?;
         let options = options
             .clone()
@@ -66,7 +66,7 @@ impl Writer {
             .statement_cache_capacity(256);
         let tx = Tx(Arc::new(Mutex::new(options.connect().await?)));
         migrate::run(&tx).await?;
-        turn.0.unlock()?;
+        turn.end()?;
 
         let (queue, mut waiting) = mpsc::unbounded_channel();
         let transactions = Arc::new(AtomicU64::new(0));
@@ -93,7 +93,7 @@ impl Writer {
                     // After some errors SQLite has rolled back already.
                     Err(_) => _ = tx.execute(sql("ROLLBACK")).await,
                 }
-                let _ = turn.0.unlock();
+                let _ = turn.end();
                 callers.into_iter().for_each(|caller| _ = caller.send(outcome.clone()));
             }
         });
@@ -123,14 +123,28 @@ impl Writer {
 
 /// Processes queue on a file lock, which wakes the next at once. SQLite's own wait sleeps and
 /// retries, and would starve a server beside a burst.
-struct Turn(Arc<File>);
+struct Turn {
+    /// Held while waiting for the other, so that a busy process cannot take its next turn first.
+    next: Arc<File>,
+    current: Arc<File>,
+}
 
 impl Turn {
+    fn new(folder: &Path) -> Result<Self> {
+        let open = |name| File::create(folder.join(name)).map(Arc::new);
+        Ok(Self { next: open("jobs.next.lock")?, current: open("jobs.lock")? })
+    }
+
     async fn take(&self) -> Result<()> {
-        if self.0.try_lock().is_err() {
-            let file = self.0.clone();
-            tokio::task::spawn_blocking(move || file.lock()).await.map_err(DbError::new)??;
+        for lock in [self.next.clone(), self.current.clone()] {
+            if lock.try_lock().is_err() {
+                tokio::task::spawn_blocking(move || lock.lock()).await.map_err(DbError::new)??;
+            }
         }
-        Ok(())
+        Ok(self.next.unlock()?)
+    }
+
+    fn end(&self) -> Result<()> {
+        Ok(self.current.unlock()?)
     }
 }
