@@ -155,10 +155,16 @@ impl Planner {
     }
 
     fn start(&self, plan: LogicalPlan, config: SessionConfig) -> Result<QueryResult> {
-        QueryResult::start(DataFrame::new(
-            self.context(config.with_batch_size(BATCH_ROWS), REPORT_BYTES)?.state(),
-            plan,
-        ))
+        // Each exchange between threads buffers batches that the memory pool does not count.
+        let config = config
+            .with_batch_size(BATCH_ROWS)
+            .with_round_robin_repartition(false)
+            .with_sort_spill_reservation_bytes(1_000_000)
+            .set_usize(
+                "datafusion.execution.skip_partial_aggregation_probe_rows_threshold",
+                10_000,
+            );
+        QueryResult::start(DataFrame::new(self.context(config, REPORT_BYTES)?.state(), plan))
     }
 }
 
@@ -180,7 +186,8 @@ pub(crate) fn write(
             total = total.or(Some(batch).filter(|batch| batch.num_rows() > 0));
         }
     }
-    let rows = planner.start(queries.rows()?, SessionConfig::new())?.write(sink)?;
+    let config = SessionConfig::new().with_repartition_joins(false);
+    let rows = planner.start(queries.rows()?, config)?.write(sink)?;
     if let Some(total) = total {
         plan.write_total(total.columns(), sink)?;
     }

@@ -18,7 +18,7 @@ use crate::settings::Settings;
 use crate::{Caller, Result, Service, ServiceError, to_json};
 
 /// Also the most jobs in one transaction, during which on-demand reports wait.
-const PAGE_SCHEDULES: usize = 1024;
+const PAGE_SCHEDULES: usize = 512;
 
 /// A burst starts with small batches, so that a small one still uses every core. Then they grow,
 /// so that in a large one bookkeeping is small beside the work.
