@@ -97,6 +97,7 @@ fn writes_that_fail_midway_are_a_clear_error_and_damage_nothing() {
             assert_eq!(output.status.code(), Some(1));
             let error = String::from_utf8_lossy(&output.stderr);
             assert!(error.contains("File too large") || error.contains("disk full"), "{error}");
+            assert!(!error.starts_with("error: File too large"), "it names no place: {error}");
         }
         troubled.run(line);
     }

@@ -91,6 +91,10 @@ impl Lake {
                 &BTreeMap::new(),
             ) {
                 Err(LakeError::Conflict) => {}
+                Err(LakeError::Io(cause)) => {
+                    let folder = self.scratch.parent().unwrap_or(&self.scratch).to_owned();
+                    return Err(LakeError::Store { table: load.table.name.clone(), folder, cause });
+                }
                 outcome => return outcome,
             }
         }

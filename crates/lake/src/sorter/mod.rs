@@ -37,7 +37,7 @@ pub(crate) struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { piece_bytes: 48 << 20, held_bytes: 256 << 20, part_rows: 4096 }
+        Self { piece_bytes: 48 << 20, held_bytes: 128 << 20, part_rows: 4096 }
     }
 }
 
