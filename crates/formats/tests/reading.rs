@@ -15,17 +15,23 @@ const UNDATED: &str = "{columns: {campaign: text, clicks: int, cost: decimal(2)}
 const CLEAN: &str =
     "day,campaign,clicks,cost\n2025-07-08,Total care,25881,1234.50\n2025-07-13,秋のセール,,0.75\n";
 
+fn strict(project: &Project) -> ReadOptions<'_> {
+    static UTC: Zone = Zone::UTC;
+    static NOTHING_SET: BTreeMap<String, String> = BTreeMap::new();
+    ReadOptions {
+        table: &project.tables["t"],
+        zone: &UTC,
+        set: &NOTHING_SET,
+        max_bad_rows: 0,
+        has_spare_core: true,
+    }
+}
+
 fn load(table: &str, bytes: &[u8]) -> Result<(Vec<Vec<String>>, ReadSummary), String> {
     let project = Project::parse(&format!("tables: {{t: {table}}}"), &|_| None).unwrap();
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
-    let options = ReadOptions {
-        table: &project.tables["t"],
-        zone: &Zone::UTC,
-        set: &BTreeMap::new(),
-        max_bad_rows: 0,
-        has_spare_core: true,
-    };
+    let options = strict(&project);
     let mut rows = Vec::new();
     let summary = read(&Input::open(file.path()).unwrap(), options, &mut |block| {
         rows.extend(cell_texts(block.batch.columns()).unwrap());
@@ -238,13 +244,7 @@ fn what_is_written_reads_back_the_same_in_every_format() {
             WriteOptions { format, escape_formulas: false, ..Default::default() },
         )
         .unwrap();
-        let options = ReadOptions {
-            table: &project.tables["t"],
-            zone: &Zone::UTC,
-            set: &BTreeMap::new(),
-            max_bad_rows: 0,
-            has_spare_core: true,
-        };
+        let options = strict(&project);
         read(&Input::open(source.path()).unwrap(), options, &mut |block| {
             file.rows(block.batch.columns()).unwrap();
             ControlFlow::Continue(())
