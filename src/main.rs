@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use commands::Command;
+use commands::{Command, InProject};
 use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
@@ -35,7 +35,7 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let Arguments { folder, command } = Arguments::parse();
-    start_logging(matches!(command, Command::Serve(_)));
+    start_logging(matches!(command, Command::InProject(InProject::Serve(_))));
     let ran = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
@@ -60,7 +60,11 @@ fn main() -> ExitCode {
 
 /// JSON lines when a server's log is being collected, and plain text otherwise.
 fn start_logging(is_server: bool) {
-    let default = if is_server { "error,shukei=info" } else { "off,shukei_service=warn" };
+    let default = if is_server {
+        "error,shukei=info"
+    } else {
+        "off,shukei_service=warn,shukei_bus=warn,shukei_report=warn"
+    };
     let filter = EnvFilter::try_from_env("SHUKEI_LOG").unwrap_or_else(|_| default.into());
     let is_terminal = std::io::stderr().is_terminal();
     let logs = tracing_subscriber::fmt()

@@ -150,7 +150,7 @@ fn describe(table: &str, Loaded { outcome, rejects }: &Loaded, took: Duration) {
             summaries().map(|summary| summary.bad_rows.len() as u64).sum(),
             "bad row",
             "Left out",
-            &format!(", kept in {}", path.display()),
+            &format!(", kept in {path}"),
         );
     }
     let unused: std::collections::BTreeSet<_> =

@@ -1,5 +1,6 @@
 //! Each command reads its arguments, calls the service and says what happened.
 
+mod bus;
 mod jobs;
 mod keys;
 pub mod load;
@@ -12,7 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use jiff::civil::Date;
 use shukei_jobs::Clock;
-use shukei_service::{Caller, Page, Service};
+use shukei_service::{Adopted, Caller, Page, Service};
 
 use crate::output::{Listing, count};
 use crate::{demo, init};
@@ -27,8 +28,6 @@ pub enum Command {
     Init(init::Init),
     #[command(flatten)]
     InProject(InProject),
-    /// Run the API, the scheduler and the workers
-    Serve(serve::Serve),
 }
 
 #[derive(clap::Subcommand)]
@@ -65,6 +64,13 @@ pub enum InProject {
     Keys(keys::Keys),
     /// List who requested, downloaded and changed what
     Audit(Listing),
+    /// Publish to the broker, and look at its messages and groups
+    #[command(subcommand)]
+    Bus(bus::Bus),
+    /// Copy the job store and the files in .shukei/ to the database and storage that `services` names
+    Adopt,
+    /// Run the API, the scheduler and the workers
+    Serve(serve::Serve),
 }
 
 impl Command {
@@ -73,9 +79,11 @@ impl Command {
         match self {
             Self::Demo(demo) => demo.run(folder).await,
             Self::Init(init) => init.run(&here),
-            Self::Serve(serve) => serve.run(Service::open(&here, Clock::default()).await?).await,
             Self::InProject(command) => {
-                command.run(Service::open(&here, Clock::default()).await?).await
+                let service = Service::open(&here, Clock::default()).await?;
+                let ran = command.run(service.clone()).await;
+                service.flush().await;
+                ran
             }
         }
     }
@@ -97,6 +105,13 @@ impl InProject {
             Self::Schedules(command) => command.run(&service).await,
             Self::Reports(command) => command.run(&service).await,
             Self::Jobs(command) => command.run(&service).await,
+            Self::Bus(command) => command.run(&service).await,
+            Self::Adopt => {
+                let Adopted { records, files } = service.adopt(OPERATOR).await?;
+                eprintln!("Copied {} and {}.", count(records, "record"), count(files, "file"));
+                Ok(())
+            }
+            Self::Serve(serve) => serve.run(service).await,
             Self::Keys(command) => command.run(&service).await,
             Self::Audit(listing) => {
                 listing

@@ -108,7 +108,7 @@ impl Report {
                 let data_through = answer.tables.complete_through(&plan.scope);
                 let rows =
                     destination.write(&plan.headings, plan.total_label, plan.output, |sink| {
-                        Ok(answer.write(sink)?)
+                        Ok(answer.write(sink, service.stopping())?.rows)
                     })?;
                 let through = data_through
                     .map(|day| format!("; the data is complete through {day}"))

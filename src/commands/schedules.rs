@@ -119,7 +119,7 @@ pub async fn import(service: &Service, file: &Path) -> Result<()> {
 impl Run {
     /// Runs one schedule by hand, or else all that are due.
     pub async fn run(self, service: &Service, by_hand: Option<&str>) -> Result<()> {
-        super::serve::stop_on_signal(service)?;
+        super::serve::stop_on_signal(service, Default::default())?;
         let (started, bar, told) = (Instant::now(), progress_bar(0), Cell::new(false));
         let show = |left: BurstProgress| {
             let all = bar.length().unwrap_or(0).max(left.fired).max(left.to_build + left.waiting);

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use anyhow::{Result, anyhow};
 use shukei_model::from_word;
 use shukei_service::{Role, Service};
@@ -6,25 +8,36 @@ use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(clap::Args)]
 pub struct Serve {
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
-    listen: String,
+    /// [default: 0.0.0.0:$PORT if a platform has set PORT, else 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// After SIGTERM, go on answering for this long while /readyz tells a load balancer to turn away
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
+    linger: Duration,
     /// What this process does. Without `api` it opens no port
     #[arg(long, value_delimiter = ',', value_parser = from_word::<Role>, default_value = "api,scheduler,worker")]
     roles: Vec<Role>,
 }
 
+fn duration(text: &str) -> serde_json::Result<Duration> {
+    shukei_model::duration(serde_json::Value::from(text))
+}
+
 /// The first SIGTERM or Ctrl-C lets the work in hand finish, and a second does not wait for it.
-pub fn stop_on_signal(service: &Service) -> Result<()> {
+pub fn stop_on_signal(service: &Service, linger: Duration) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stopping = service.stopping().clone();
+    let service = service.clone();
     tokio::spawn(async move {
         let mut told =
             async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
         told().await;
         tracing::info!("stopping once the work in hand is done");
-        stopping.cancel();
-        told().await;
+        service.prepare_to_stop();
+        if tokio::time::timeout(linger, told()).await.is_err() {
+            service.stopping().cancel();
+            told().await;
+        }
         std::process::exit(1);
     });
     Ok(())
@@ -32,16 +45,21 @@ pub fn stop_on_signal(service: &Service) -> Result<()> {
 
 impl Serve {
     pub async fn run(self, service: Service) -> Result<()> {
-        stop_on_signal(&service)?;
+        stop_on_signal(&service, self.linger)?;
         service.check_datasets().await?;
         let api = async {
             if !self.roles.contains(&Role::Api) {
                 tracing::info!(roles = ?self.roles, "started");
                 return Ok(());
             }
-            let listener = TcpListener::bind(&self.listen)
+            let platform = std::env::var("PORT")
+                .ok()
+                .filter(|port| !port.is_empty())
+                .map(|port| format!("0.0.0.0:{port}"));
+            let address = self.listen.clone().or(platform).unwrap_or("127.0.0.1:8080".to_owned());
+            let listener = TcpListener::bind(&address)
                 .await
-                .map_err(|error| anyhow!("cannot listen on {}: {error}", self.listen))?;
+                .map_err(|error| anyhow!("cannot listen on {address}: {error}"))?;
             tracing::info!(url = format!("http://{}", listener.local_addr()?), roles = ?self.roles, "listening");
             if !service.has_keys().await? {
                 tracing::warn!(

@@ -57,7 +57,7 @@ impl Demo {
         let plan = service.plan(OPERATOR, &request).await?;
         tokio::task::spawn_blocking(move || {
             service.build_now(&plan, |answer| {
-                show_table(&plan.headings, |sink| Ok(answer.write(sink)?))
+                show_table(&plan.headings, |sink| Ok(answer.write(sink, service.stopping())?.rows))
             })
         })
         .await??;

@@ -1,7 +1,7 @@
 -- Times are milliseconds since 1970. An owner is a key's id, or 0 for the operator.
 
 -- Unfinished work. A row is also its jobs' outbox entry: workers are woken to it, and claim it.
-CREATE TABLE batches (
+CREATE TABLE IF NOT EXISTS batches (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     lane TEXT NOT NULL,
     state TEXT NOT NULL,            -- queued, running or waiting
@@ -15,14 +15,14 @@ CREATE TABLE batches (
     suspect INTEGER NOT NULL DEFAULT 0,
     worker TEXT,
     started_at INTEGER,
-    awaits TEXT                     -- the mark that it waits to see change
+    awaits TEXT                     -- the mark that it waits on; while it runs, any that has changed
 );
-CREATE INDEX batches_by_turn ON batches (lane, turn);
-CREATE INDEX batches_by_time ON batches (lane, wake_at);
-CREATE INDEX batches_by_tenant ON batches (lane, tenant, turn);
+CREATE INDEX IF NOT EXISTS batches_by_turn ON batches (lane, turn);
+CREATE INDEX IF NOT EXISTS batches_by_time ON batches (lane, wake_at);
+CREATE INDEX IF NOT EXISTS batches_by_tenant ON batches (lane, tenant, turn);
 
 -- A job's row is written once, unless the job moves to another batch.
-CREATE TABLE jobs (
+CREATE TABLE IF NOT EXISTS jobs (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     lane TEXT NOT NULL,
     batch_id INTEGER NOT NULL,
@@ -39,13 +39,13 @@ CREATE TABLE jobs (
     detail TEXT,                    -- the same, for the operator alone
     payload TEXT NOT NULL
 );
-CREATE INDEX jobs_by_batch ON jobs (batch_id);
-CREATE INDEX jobs_by_owner ON jobs (owner, id) WHERE owner <> 0;
-CREATE INDEX jobs_by_parent ON jobs (parent_id) WHERE parent_id IS NOT NULL;
-CREATE UNIQUE INDEX jobs_once ON jobs (once_key) WHERE once_key IS NOT NULL;
+CREATE INDEX IF NOT EXISTS jobs_by_batch ON jobs (batch_id);
+CREATE INDEX IF NOT EXISTS jobs_by_owner ON jobs (owner, id) WHERE owner <> 0;
+CREATE INDEX IF NOT EXISTS jobs_by_parent ON jobs (parent_id) WHERE parent_id IS NOT NULL;
+CREATE UNIQUE INDEX IF NOT EXISTS jobs_once ON jobs (once_key) WHERE once_key IS NOT NULL;
 
 -- A job is finished when it has a row here, and otherwise is in its batch's state.
-CREATE TABLE outcomes (
+CREATE TABLE IF NOT EXISTS outcomes (
     job_id INTEGER PRIMARY KEY,
     state TEXT NOT NULL,            -- succeeded, dead, cancelled or removed
     attempts INTEGER NOT NULL,
@@ -56,13 +56,13 @@ CREATE TABLE outcomes (
     note TEXT,
     detail TEXT
 );
-CREATE INDEX outcomes_unsuccessful ON outcomes (state, job_id) WHERE state <> 'succeeded';
+CREATE INDEX IF NOT EXISTS outcomes_unsuccessful ON outcomes (state, job_id) WHERE state <> 'succeeded';
 
 -- Tables' versions, and the next time of each periodic duty.
-CREATE TABLE marks (name TEXT PRIMARY KEY, value INTEGER NOT NULL, changed_at INTEGER);
+CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY, value INTEGER NOT NULL, changed_at INTEGER);
 
 -- Schedules that share a cron and a zone share a clock, so firing them rewrites none of their rows.
-CREATE TABLE clocks (
+CREATE TABLE IF NOT EXISTS clocks (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     cron TEXT NOT NULL,
     zone TEXT NOT NULL,             -- empty for each account's own
@@ -70,7 +70,7 @@ CREATE TABLE clocks (
     UNIQUE (cron, zone)
 );
 
-CREATE TABLE schedules (
+CREATE TABLE IF NOT EXISTS schedules (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     owner INTEGER NOT NULL,
     name TEXT NOT NULL,
@@ -82,9 +82,9 @@ CREATE TABLE schedules (
     definition TEXT NOT NULL,
     UNIQUE (owner, name)
 );
-CREATE INDEX schedules_by_clock ON schedules (clock_id, neighbourhood, id);
+CREATE INDEX IF NOT EXISTS schedules_by_clock ON schedules (clock_id, neighbourhood, id);
 
-CREATE TABLE keys (
+CREATE TABLE IF NOT EXISTS keys (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     hash TEXT NOT NULL UNIQUE,
     name TEXT,
@@ -93,9 +93,9 @@ CREATE TABLE keys (
     revoked_at INTEGER
 );
 
-CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
-CREATE TABLE audit (
+CREATE TABLE IF NOT EXISTS audit (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     at INTEGER NOT NULL,
     actor INTEGER NOT NULL,

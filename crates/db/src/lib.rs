@@ -1,22 +1,27 @@
-//! The job store's connections, transactions, migrations and wake-ups, on SQLite.
+//! The job store's connections, transactions, migrations and wake-ups, on SQLite or PostgreSQL.
 //!
-//! Statements are plain SQL with `?` for each value. Writes go through one connection, where those
-//! that arrive together share a commit, and so share its sync.
+//! Statements are plain SQL with `?` for each value, written once for both. Writers take turns, so
+//! a transaction sees nothing change under it. A process's writes that arrive together share a
+//! commit, and so share its sync.
 
+mod backend;
+mod copy;
 mod migrate;
+mod postgres;
 mod presence;
-mod signals;
+mod sqlite;
 mod statement;
+mod topics;
 mod writer;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
+use backend::Backend;
 pub use presence::Presence;
-pub use signals::{Listener, Topic};
-use sqlx::sqlite::{SqliteConnectOptions, SqlitePool, SqlitePoolOptions, SqliteSynchronous};
 pub use statement::{FromValue, Row, Sql, Value, sql};
+use topics::Topics;
+pub use topics::{Listener, Topic};
 pub use writer::Tx;
 
 pub type Result<T, E = DbError> = std::result::Result<T, E>;
@@ -49,48 +54,55 @@ impl From<std::io::Error> for DbError {
 
 #[derive(Clone)]
 pub struct Db {
-    readers: SqlitePool,
+    backend: Arc<dyn Backend>,
     writer: writer::Writer,
-    signals: Arc<signals::Signals>,
+    topics: Arc<Topics>,
     folder: Arc<Path>,
+    is_on_this_host: bool,
 }
 
 impl Db {
-    /// Opens the store in `folder`, creating or upgrading it. Any number of processes may do so at once.
-    pub async fn open(folder: &Path) -> Result<Self> {
+    /// Opens the store at a `postgres://` address, or else the one in `folder`, creating or
+    /// upgrading it. Any number of processes may do so at once.
+    pub async fn open(folder: &Path, address: Option<&str>) -> Result<Self> {
         std::fs::create_dir_all(folder)?;
-        let options = SqliteConnectOptions::new()
-            .filename(folder.join("jobs.sqlite"))
-            .create_if_missing(true)
-            .synchronous(SqliteSynchronous::Full)
-            .busy_timeout(Duration::from_secs(30))
-            .row_buffer_size(4096)
-            .pragma("temp_store", "memory");
-        let writer = writer::Writer::start(&options, folder).await?;
-        let readers = SqlitePoolOptions::new()
-            .max_connections(4)
-            .test_before_acquire(false)
-            .connect_lazy_with(options.read_only(true));
-        Ok(Self {
-            readers,
+        let topics = Arc::new(Topics::default());
+        let backend: Arc<dyn Backend> = match address {
+            Some(address) => Arc::new(postgres::Postgres::open(address, topics.clone()).await?),
+            None => Arc::new(sqlite::Sqlite::open(folder, topics.clone()).await?),
+        };
+        let writer = writer::Writer::start(backend.clone());
+        let db = Self {
+            backend,
             writer,
-            signals: Arc::new(signals::Signals::new(folder)?),
+            topics,
             folder: folder.into(),
-        })
+            is_on_this_host: address.is_none(),
+        };
+        migrate::run(&db).await.map(|()| db)
+    }
+
+    pub fn exists_in(folder: &Path) -> bool {
+        folder.join(sqlite::FILE_NAME).exists()
     }
 
     /// Sees every write that has returned.
     pub async fn read(&self, statement: Sql) -> Result<Vec<Row>> {
-        statement.rows(&mut *self.readers.acquire().await?).await
+        self.backend.read(statement).await
     }
 
     pub async fn read_one(&self, statement: Sql) -> Result<Option<Row>> {
         Ok(self.read(statement).await?.into_iter().next())
     }
 
+    /// The first column of the one row that the statement must give.
+    pub async fn number(&self, statement: Sql) -> Result<i64> {
+        Row::only_number(self.read(statement).await?)
+    }
+
     /// Runs `work` atomically, and returns once it is durable. It runs to its end even if the
     /// caller goes away. An error from it may also fail the writes that share its commit, so it is
-    /// for faults of the store, not for refusing a request.
+    /// for faults of the store, not for refusing a request. After an error it may have committed.
     pub async fn write<T, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
     where
         T: Send + 'static,
@@ -111,66 +123,27 @@ impl Db {
 
     /// Wakes the topic's listeners, here and in other processes.
     pub fn announce(&self, topic: Topic) {
-        self.signals.announce(topic);
+        self.topics.raised_here(topic);
+        self.backend.announce(topic);
+    }
+
+    /// Waits for announcements to leave, as a process does before it exits.
+    pub async fn flush(&self) {
+        self.backend.flush().await;
     }
 
     /// Listen first and then look, so that nothing falls between the two.
     pub fn listen(&self, topic: Topic) -> Result<Listener> {
-        self.signals.listen(topic)
+        let listener = self.listen_here(topic);
+        self.backend.hear_others().map(|()| listener)
+    }
+
+    /// Is sure to hear only this process, and so needs no connection.
+    pub fn listen_here(&self, topic: Topic) -> Listener {
+        self.topics.listen(topic)
     }
 
     pub fn join(&self) -> Result<Presence> {
-        Ok(Presence::new(&self.folder.join("workers"))?)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn concurrent_writes_share_commits_and_all_last() {
-        let folder = tempfile::tempdir().unwrap();
-        let db = Db::open(folder.path()).await.unwrap();
-        let before = db.transactions();
-        let writes = (0..200i64).map(|n| {
-            db.execute(
-                sql("INSERT INTO marks (name, value) VALUES (?, ?)").bind(n.to_string()).bind(n),
-            )
-        });
-        futures::future::try_join_all(writes).await.unwrap();
-
-        assert!(db.transactions() - before < 20);
-        let reopened = Db::open(folder.path()).await.unwrap();
-        let sum = reopened.read_one(sql("SELECT sum(value) FROM marks")).await.unwrap().unwrap();
-        assert_eq!(sum.get::<i64>(0).unwrap(), 19_900);
-    }
-
-    #[tokio::test]
-    async fn a_failed_write_leaves_nothing() {
-        let folder = tempfile::tempdir().unwrap();
-        let db = Db::open(folder.path()).await.unwrap();
-        let rows = (0..1000i64).map(|n| vec![(n % 999).to_string().into(), n.into()]);
-
-        assert!(
-            db.execute(sql("INSERT INTO marks (name, value) ?*").bind_rows(rows)).await.is_err()
-        );
-        assert!(db.read(sql("SELECT name FROM marks")).await.unwrap().is_empty());
-    }
-
-    #[tokio::test]
-    async fn another_handle_is_woken_and_seen_to_leave() {
-        let folder = tempfile::tempdir().unwrap();
-        let (one, other) =
-            (Db::open(folder.path()).await.unwrap(), Db::open(folder.path()).await.unwrap());
-        let mut listener = one.listen(Topic::Work).unwrap();
-        other.announce(Topic::Work);
-        assert!(listener.next().await);
-
-        let (watcher, leaver) = (one.join().unwrap(), other.join().unwrap());
-        let name = leaver.name().to_owned();
-        assert!(!watcher.is_gone(&name));
-        drop(leaver);
-        assert!(watcher.is_gone(&name));
+        Ok(Presence::new(&self.folder.join("workers"), self.is_on_this_host)?)
     }
 }

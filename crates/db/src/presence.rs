@@ -7,16 +7,18 @@ use std::path::{Path, PathBuf};
 pub struct Presence {
     folder: PathBuf,
     name: String,
+    /// Every worker is on this host, so one that has no file is gone.
+    sees_all: bool,
     _lock: File,
 }
 
 impl Presence {
-    pub(crate) fn new(folder: &Path) -> io::Result<Self> {
+    pub(crate) fn new(folder: &Path, sees_all: bool) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
         let name = format!("{}-{:08x}", std::process::id(), rand::random::<u32>());
         let lock = File::create_new(folder.join(&name))?;
         lock.lock()?;
-        Ok(Self { folder: folder.to_owned(), name, _lock: lock })
+        Ok(Self { folder: folder.to_owned(), name, sees_all, _lock: lock })
     }
 
     pub fn name(&self) -> &str {
@@ -28,7 +30,7 @@ impl Presence {
         let path = self.folder.join(worker);
         match File::open(&path) {
             Ok(lock) => lock.try_lock().is_ok() && fs::remove_file(path).is_ok(),
-            Err(error) => error.kind() == io::ErrorKind::NotFound,
+            Err(error) => self.sees_all && error.kind() == io::ErrorKind::NotFound,
         }
     }
 }

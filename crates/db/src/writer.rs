@@ -1,32 +1,31 @@
-//! The one connection that writes, and the queue in front of it.
+//! The queue in front of a process's one transaction.
 
-use std::fs::File;
-use std::path::Path;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use sqlx::ConnectOptions;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use crate::{DbError, Result, Row, Sql, migrate, sql};
+use crate::backend::{Backend, Transaction};
+use crate::{DbError, Result, Row, Sql, sql};
 
-const MOST_WRITES_PER_COMMIT: usize = 128;
+/// PostgreSQL slows down past this many savepoints in a transaction.
+const MOST_WRITES_PER_COMMIT: usize = 64;
 
 /// An open transaction.
 #[derive(Clone)]
-pub struct Tx(pub(crate) Arc<Mutex<SqliteConnection>>);
+pub struct Tx(Arc<Mutex<Box<dyn Transaction>>>);
 
 impl Tx {
     /// Says how many rows changed.
     pub async fn execute(&self, statement: Sql) -> Result<u64> {
-        statement.execute(&mut *self.0.lock().await).await
+        Ok(self.0.lock().await.run(statement).await?.1)
     }
 
     pub async fn rows(&self, statement: Sql) -> Result<Vec<Row>> {
-        statement.rows(&mut *self.0.lock().await).await
+        Ok(self.0.lock().await.run(statement).await?.0)
     }
 
     pub async fn row(&self, statement: Sql) -> Result<Option<Row>> {
@@ -35,69 +34,40 @@ impl Tx {
 
     /// The first column of the one row that the statement must give.
     pub async fn number(&self, statement: Sql) -> Result<i64> {
-        self.row(statement).await?.ok_or_else(|| DbError::new("a statement gave no row"))?.get(0)
+        Row::only_number(self.rows(statement).await?)
+    }
+
+    pub(crate) async fn define(&self, script: &str) -> Result<()> {
+        self.0.lock().await.define(script).await
     }
 }
 
-struct Write {
-    work: Box<dyn FnOnce(Tx) -> BoxFuture<'static, Result<()>> + Send>,
-    committed: oneshot::Sender<Result<()>>,
-}
+type Work = Box<dyn FnOnce(Tx) -> BoxFuture<'static, Result<()>> + Send>;
 
 #[derive(Clone)]
 pub(crate) struct Writer {
-    queue: mpsc::UnboundedSender<Write>,
+    queue: mpsc::UnboundedSender<(Work, oneshot::Sender<Result<()>>)>,
     transactions: Arc<AtomicU64>,
 }
 
 impl Writer {
-    pub async fn start(options: &SqliteConnectOptions, folder: &Path) -> Result<Self> {
-        let turn = Turn::new(folder)?;
-        turn.take().await?;
-        let options = options
-            .clone()
-            .pragma("auto_vacuum", "incremental")
-            .pragma("journal_mode", "wal")
-            .pragma("cache_size", "-16384");
-        // Every writer waits for a checkpoint, so they are kept short. The log shrinks back after an import.
-        let options = options
-            .pragma("wal_autocheckpoint", "1500")
-            .pragma("journal_size_limit", "16777216")
-            .statement_cache_capacity(256);
-        let tx = Tx(Arc::new(Mutex::new(options.connect().await?)));
-        migrate::run(&tx).await?;
-        turn.end()?;
-
+    pub fn start(backend: Arc<dyn Backend>) -> Self {
         let (queue, mut waiting) = mpsc::unbounded_channel();
-        let transactions = Arc::new(AtomicU64::new(0));
-        let counter = transactions.clone();
+        let writer = Self { queue, transactions: Arc::default() };
+        let transactions = writer.transactions.clone();
         tokio::spawn(async move {
-            let mut writes: Vec<Write> = Vec::new();
+            let mut writes = Vec::new();
             while waiting.recv_many(&mut writes, MOST_WRITES_PER_COMMIT).await > 0 {
-                let (works, callers): (Vec<_>, Vec<_>) =
-                    writes.drain(..).map(|write| (write.work, write.committed)).unzip();
-                let outcome = async {
-                    turn.take().await?;
-                    tx.execute(sql("BEGIN IMMEDIATE")).await?;
-                    for work in works {
-                        work(tx.clone()).await?;
-                    }
-                    tx.execute(sql("COMMIT")).await.map(drop)
-                };
-                let outcome = std::panic::AssertUnwindSafe(outcome)
-                    .catch_unwind()
-                    .await
-                    .unwrap_or_else(|_| Err(DbError::new("a write panicked")));
-                match outcome {
-                    Ok(()) => _ = counter.fetch_add(1, Ordering::Relaxed),
-                    // After some errors SQLite has rolled back already.
-                    Err(_) => _ = tx.execute(sql("ROLLBACK")).await,
+                let (works, callers): (Vec<_>, Vec<_>) = writes.drain(..).unzip();
+                let outcomes = commit(&*backend, works).await;
+                transactions.fetch_add(outcomes.is_ok().into(), Ordering::Relaxed);
+                for (position, caller) in callers.into_iter().enumerate() {
+                    let own = outcomes.as_ref().map_err(Clone::clone);
+                    let _ = caller.send(own.and_then(|outcomes| outcomes[position].clone()));
                 }
-                let _ = turn.end();
-                callers.into_iter().for_each(|caller| _ = caller.send(outcome.clone()));
             }
         });
-        Ok(Self { queue, transactions })
+        writer
     }
 
     pub async fn run<T, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>
@@ -111,7 +81,7 @@ impl Writer {
             async move { work(tx).await.map(|result| _ = value.send(result)) }.boxed()
         });
         let closed = || DbError::new("it is closed");
-        self.queue.send(Write { work, committed }).map_err(|_| closed())?;
+        self.queue.send((work, committed)).map_err(|_| closed())?;
         commit_out.await.map_err(|_| closed())??;
         value_out.await.map_err(|_| closed())
     }
@@ -121,30 +91,27 @@ impl Writer {
     }
 }
 
-/// Processes queue on a file lock, which wakes the next at once. SQLite's own wait sleeps and
-/// retries, and would starve a server beside a burst.
-struct Turn {
-    /// Held while waiting for the other, so that a busy process cannot take its next turn first.
-    next: Arc<File>,
-    current: Arc<File>,
-}
-
-impl Turn {
-    fn new(folder: &Path) -> Result<Self> {
-        let open = |name| File::create(folder.join(name)).map(Arc::new);
-        Ok(Self { next: open("jobs.next.lock")?, current: open("jobs.lock")? })
-    }
-
-    async fn take(&self) -> Result<()> {
-        for lock in [self.next.clone(), self.current.clone()] {
-            if lock.try_lock().is_err() {
-                tokio::task::spawn_blocking(move || lock.lock()).await.map_err(DbError::new)??;
+/// Runs `works` in one transaction, and says how each went.
+async fn commit(backend: &dyn Backend, works: Vec<Work>) -> Result<Vec<Result<()>>> {
+    let tx = Tx(Arc::new(Mutex::new(backend.begin().await?)));
+    let keeps_apart = backend.refuses_values() && works.len() > 1;
+    let working = async {
+        let mut outcomes = Vec::new();
+        for work in works {
+            if keeps_apart {
+                tx.execute(sql("SAVEPOINT write")).await?;
             }
+            let outcome = work(tx.clone()).await;
+            match &outcome {
+                Err(_) if keeps_apart => _ = tx.execute(sql("ROLLBACK TO write")).await?,
+                outcome => outcome.clone()?,
+            }
+            outcomes.push(outcome);
         }
-        Ok(self.next.unlock()?)
-    }
-
-    fn end(&self) -> Result<()> {
-        Ok(self.current.unlock()?)
-    }
+        Ok(outcomes)
+    };
+    let outcomes = AssertUnwindSafe(working).catch_unwind().await;
+    let outcomes = outcomes.unwrap_or_else(|_| Err(DbError::new("a write panicked")));
+    let ended = tx.0.lock().await.end(outcomes.is_ok()).await;
+    outcomes.and_then(|outcomes| ended.map(|()| outcomes))
 }

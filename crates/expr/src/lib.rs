@@ -13,6 +13,7 @@ mod expression;
 mod inputs;
 mod lower;
 mod sql;
+pub mod trino;
 mod unit;
 
 pub use aggregate::{Aggregate, Era, Kernel};

@@ -64,7 +64,7 @@ impl Jobs {
         busy: &Busy,
     ) -> Result<Option<Claim>> {
         let now = self.now();
-        let take = sql("UPDATE batches SET state = 'running', attempt = attempt + 1, worker = ?, started_at = ?, wake_at = ?
+        let take = sql("UPDATE batches SET state = 'running', attempt = attempt + 1, awaits = NULL, worker = ?, started_at = ?, wake_at = ?
              WHERE id = (SELECT id FROM batches INDEXED BY batches_by_turn WHERE lane = ? AND state <> 'running' AND wake_at <= ?");
         let take = busy.excluded_from(
             take.bind(worker).bind(now).bind(now + LEASE_MILLIS).bind(lane).bind(now),
@@ -126,6 +126,15 @@ impl Jobs {
     /// The batch's handler panicked, which counts as it would if the process had died.
     pub(crate) async fn crashed(&self, claim: &Claim) -> Result<()> {
         self.recover(claim.fenced(sql(CRASHED).then("AND"))).await
+    }
+
+    /// The safety net under wake-ups and leases, to be cast about once a minute.
+    pub async fn sweep(&self) -> Result<()> {
+        self.recover_abandoned(&self.db.join()?).await?;
+        if self.take_duty("sweep", Duration::from_mins(1)).await? {
+            self.announce_work();
+        }
+        Ok(())
     }
 
     /// Takes back the batches of workers on this host that have died, without waiting for their leases.

@@ -129,8 +129,9 @@ async fn record(
     follow_ups: Vec<NewBatch>,
     now: i64,
 ) -> Result<Completion> {
-    let Some(batch) =
-        tx.row(claim.fenced(sql("DELETE FROM batches WHERE")).then("RETURNING size")).await?
+    let Some(batch) = tx
+        .row(claim.fenced(sql("DELETE FROM batches WHERE")).then("RETURNING size, awaits"))
+        .await?
     else {
         return Ok(Completion::LeaseLost);
     };
@@ -154,7 +155,13 @@ async fn record(
             .bind_rows(rows(changes.outcomes, &cancelled)),
     )
     .await?;
+    // If a mark changed while the handler was looking, nothing might wake the batch again.
+    let may_wait = batch.get::<Option<String>>(1)?.is_none();
     for (next, jobs) in changes.moves {
+        let next = match next {
+            Next::Waiting { .. } if !may_wait => Next::Queued { delay: Duration::ZERO },
+            next => next,
+        };
         move_on(tx, claim, &next, rows(jobs, &cancelled), now).await?;
     }
     for mut batch in follow_ups {
@@ -177,13 +184,7 @@ async fn move_on(
         _ if jobs.is_empty() => return Ok(()),
         Next::Queued { delay } => slot.wake_at += delay.as_millis() as i64,
         Next::Waiting { mark, until } => {
-            // If the mark changed while the handler was looking, nothing would wake the batch again.
-            let changed = sql("SELECT 1 FROM marks WHERE name = ? AND changed_at >= ?")
-                .bind(mark.as_str())
-                .bind(millis(claim.started_at));
-            if tx.row(changed).await?.is_none() {
-                slot = Slot { state: State::Waiting, wake_at: *until, awaits: Some(mark), ..slot };
-            }
+            slot = Slot { state: State::Waiting, wake_at: *until, awaits: Some(mark), ..slot };
         }
     }
     let moved = sql("UPDATE jobs SET batch_id = ?, attempts = column2, failures = column3,

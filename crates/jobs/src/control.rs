@@ -102,8 +102,12 @@ impl Jobs {
         let set = sql("INSERT INTO marks (name, value, changed_at) VALUES (?, ?, ?)
              ON CONFLICT (name) DO UPDATE SET value = excluded.value, changed_at = excluded.changed_at").bind(mark).bind(value).bind(self.now());
         let wake = sql("UPDATE batches SET state = 'queued', wake_at = ? WHERE state = 'waiting' AND awaits = ?").bind(self.now()).bind(mark);
-        let woken =
-            self.db.write(|tx| async move { tx.execute(set).await.and(tx.execute(wake).await) });
+        let warn = sql("UPDATE batches SET awaits = ? WHERE state = 'running'").bind(mark);
+        let woken = self.db.write(|tx| async move {
+            tx.execute(set).await?;
+            tx.execute(warn).await?;
+            tx.execute(wake).await
+        });
         woken.await.map(|_| self.announce_work())
     }
 
@@ -140,7 +144,7 @@ impl Jobs {
         let rows = self
             .db
             .read(sql(
-                "SELECT lane, state, due_at, sum(size), min(wake_at) FROM batches GROUP BY 1, 2, 3",
+                "SELECT lane, state, due_at, CAST(sum(size) AS BIGINT), min(wake_at) FROM batches GROUP BY 1, 2, 3",
             ))
             .await?;
         let backlog = |row: &shukei_db::Row| {
@@ -158,13 +162,9 @@ impl Jobs {
     }
 
     pub async fn count_dead(&self) -> Result<u64> {
-        let count = self
-            .db
-            .read_one(sql(
-                "SELECT count(*) FROM outcomes WHERE state <> 'succeeded' AND state = 'dead'",
-            ))
-            .await?;
-        count.map_or(Ok(0), |row| row.get::<i64>(0).map(|count| count as u64))
+        let dead =
+            sql("SELECT count(*) FROM outcomes WHERE state <> 'succeeded' AND state = 'dead'");
+        Ok(self.db.number(dead).await? as u64)
     }
 
     /// Deletes the jobs that finished before `time`, in transactions short enough to hold nobody up.

@@ -2,6 +2,8 @@ use shukei_db::{Result, Topic, Tx, Value, sql};
 
 use crate::{JobId, Jobs, NewBatch, State, millis};
 
+const TENANT_BYTES: usize = 1000;
+
 /// A batch's row, before it has jobs.
 pub(crate) struct Slot<'a> {
     pub lane: &'a str,
@@ -36,6 +38,8 @@ impl<'a> Slot<'a> {
 
     /// A tenant's batch goes behind its others, but a newcomer's goes to the front.
     pub async fn insert(self, tx: &Tx, now: i64) -> Result<i64> {
+        // An index holds only so much, and tenants that differ only after that may as well share turns.
+        let tenant = &self.tenant[..self.tenant.floor_char_boundary(TENANT_BYTES)];
         let statement = sql("INSERT INTO batches (lane, tenant, state, size, wake_at, due_at, suspect, awaits, turn)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, (SELECT coalesce(max(turn), 0) FROM (
                  SELECT max(turn) + 1 AS turn FROM batches WHERE lane = ? AND tenant = ?
@@ -44,14 +48,13 @@ impl<'a> Slot<'a> {
                      WHERE lane = ? AND state = 'queued' AND wake_at <= ? ORDER BY turn LIMIT 1) AS front) AS turns))
              RETURNING id")
         .bind(self.lane)
-        .bind(self.tenant)
-        .bind(self.state.name())
+        .bind(tenant).bind(self.state.name())
         .bind(self.size as i64)
         .bind(self.wake_at)
         .bind(self.due_at)
         .bind(self.suspect)
         .bind(self.awaits);
-        tx.number(statement.bind(self.lane).bind(self.tenant).bind(self.lane).bind(now)).await
+        tx.number(statement.bind(self.lane).bind(tenant).bind(self.lane).bind(now)).await
     }
 }
 

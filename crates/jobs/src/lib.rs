@@ -8,9 +8,11 @@ mod claim;
 mod clock;
 mod complete;
 mod control;
+mod doorbell;
 mod enqueue;
 mod job;
 mod query;
+mod relay;
 mod worker;
 
 use std::collections::HashMap;
@@ -22,6 +24,7 @@ pub use complete::Completion;
 pub use control::Backlog;
 pub use job::{Failure, Job, JobId, NewBatch, NewJob, Output, State, Verdict};
 pub use query::{JobFilter, JobRecord};
+pub use relay::workers_of;
 use shukei_db::Db;
 pub use worker::{Event, Handler, Lane, Outage, Worker};
 

@@ -5,15 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use shukei_db::{Presence, Result, Topic};
+use shukei_bus::Bus;
+use shukei_db::{Presence, Result};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::claim::Busy;
+use crate::doorbell::Doorbell;
 use crate::{Claim, Completion, Failure, Job, Jobs, LEASE, NewBatch, Output, Verdict};
 
 /// A job that brings its worker down this often, running alone, is dead.
 const MOST_CRASHES: u32 = 3;
+/// How often a batch's verdicts are offered to a store that fails.
+const RECORDING_TRIES: u32 = 3;
 const AFTER_OUTAGE: Duration = Duration::from_secs(5);
 /// How long a worker that is told to stop lets its batches run on.
 const DRAIN: Duration = Duration::from_secs(20);
@@ -76,21 +80,18 @@ pub enum Event<'a> {
 pub struct Worker {
     jobs: Jobs,
     presence: Arc<Presence>,
+    broker: Option<Bus>,
     observer: Arc<dyn Fn(Event) + Send + Sync>,
 }
 
 impl Worker {
-    pub fn new(jobs: Jobs, observer: impl Fn(Event) + Send + Sync + 'static) -> Result<Self> {
-        Ok(Self { presence: Arc::new(jobs.db.join()?), jobs, observer: Arc::new(observer) })
-    }
-
-    /// The safety net under wake-ups and leases, to be cast about once a minute.
-    pub async fn sweep(&self) -> Result<()> {
-        self.jobs.recover_abandoned(&self.presence).await?;
-        if self.jobs.take_duty("sweep", Duration::from_mins(1)).await? {
-            self.jobs.announce_work();
-        }
-        Ok(())
+    /// Without a `broker` the store itself wakes it. With one, some process must run [`Jobs::relay`].
+    pub fn new(
+        jobs: Jobs,
+        broker: Option<Bus>,
+        observer: impl Fn(Event) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Ok(Self { presence: Arc::new(jobs.db.join()?), jobs, broker, observer: Arc::new(observer) })
     }
 
     /// Works until `stop`, then finishes or gives back what it holds.
@@ -107,7 +108,7 @@ impl Worker {
     }
 
     async fn run_lane(self, lane: Arc<Lane>, stop: CancellationToken) -> Result<()> {
-        let mut work = self.jobs.db.listen(Topic::Work)?;
+        let mut doorbell = Doorbell::new(&self.jobs, self.broker.as_ref(), lane.name)?;
         let (mut tasks, mut held) = (JoinSet::new(), HashMap::<tokio::task::Id, Arc<Claim>>::new());
         while !stop.is_cancelled() {
             while let Some(ended) = tasks.try_join_next_with_id() {
@@ -115,7 +116,7 @@ impl Worker {
             }
             let mut deadline = None;
             if held.len() < lane.slots {
-                match self.claim_if_due(&lane, &held).await {
+                match self.claim_if_due(&lane, &held).await.inspect(|_| doorbell.answered()) {
                     Ok(Ok(claim)) => {
                         let claim = Arc::new(claim);
                         held.insert(
@@ -130,7 +131,10 @@ impl Worker {
                         );
                         continue;
                     }
-                    Ok(Err(next)) => deadline = next,
+                    Ok(Err(next)) => {
+                        deadline =
+                            next.filter(|&next| doorbell.must_wake_for(next, self.jobs.clock.now()))
+                    }
                     Err(error) => {
                         self.report_outage(&error.to_string());
                         deadline = Some(self.jobs.clock.now() + AFTER_OUTAGE);
@@ -138,7 +142,7 @@ impl Worker {
                 }
             }
             tokio::select! {
-                _ = work.next() => {}
+                () = doorbell.ring(held.len() < lane.slots) => {}
                 () = self.jobs.clock.sleep_until(deadline) => {}
                 Some(ended) = tasks.join_next_with_id() => {
                     held.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
@@ -146,7 +150,7 @@ impl Worker {
                 () = stop.cancelled() => {}
             }
         }
-        tasks.join_all().await;
+        tokio::join!(doorbell.close(), tasks.join_all());
         Ok(())
     }
 
@@ -237,10 +241,22 @@ impl Worker {
             give_up_if_exhausted(lane, job, verdict);
         }
         let follow_ups = lane.handler.follow_ups(claim, &verdicts);
-        let completion = self
-            .jobs
-            .complete(claim, &verdicts, follow_ups, |failures| lane.backoff(failures))
-            .await?;
+        let mut tries = 0;
+        let completion = loop {
+            tries += 1;
+            match self
+                .jobs
+                .complete(claim, &verdicts, follow_ups.clone(), |failures| lane.backoff(failures))
+                .await
+            {
+                Err(_) if tries < RECORDING_TRIES => {
+                    tokio::time::sleep(Duration::from_millis(200)).await
+                }
+                // An earlier try may have committed without saying so, and then its outputs are in use.
+                Ok(Completion::LeaseLost) if tries > 1 => return Ok(()),
+                completion => break completion?,
+            }
+        };
         for (job, verdict) in claim.jobs.iter().zip(&verdicts) {
             let is_recorded = matches!(&completion, Completion::Recorded { cancelled } if !cancelled.contains(&job.id));
             if let (Verdict::Done(output), false) = (verdict, is_recorded) {

@@ -1,29 +1,45 @@
-//! The job system's promises, with a clock that is moved instead of waited for.
+//! The job system's promises, on each database and broker, with a clock that is moved instead of waited for.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
+use shukei_bus::{Bus, Message, Start};
 use shukei_db::Db;
 use shukei_jobs::*;
 use tokio_util::sync::CancellationToken;
 
-const LANE: &str = "test";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 struct Store {
     jobs: Jobs,
     db: Db,
     clock: Clock,
-    _folder: tempfile::TempDir,
+    broker: Option<Bus>,
+    /// Its own, since tests share a broker.
+    lane: &'static str,
+    folder: tempfile::TempDir,
 }
 
 impl Store {
-    async fn new() -> Self {
+    async fn new(database: Option<&str>, broker: Option<&str>) -> Self {
         let (folder, clock) = (tempfile::tempdir().unwrap(), Clock::default());
-        let db = Db::open(folder.path()).await.unwrap();
-        Self { jobs: Jobs::new(db.clone(), clock.clone()), db, clock, _folder: folder }
+        let (variable, lane) = (
+            |name: &str| std::env::var(name).expect(name),
+            format!("test_{:x}", rand::random::<u64>()),
+        );
+        let database = database.map(|name| format!("{}?schema={lane}", variable(name)));
+        let db = Db::open(folder.path(), database.as_deref()).await.unwrap();
+        let broker = broker.map(|name| Bus::new(&db, &variable(name), None).unwrap());
+        Self {
+            jobs: Jobs::new(db.clone(), clock.clone()),
+            db,
+            clock,
+            broker,
+            lane: lane.leak(),
+            folder,
+        }
     }
 
     async fn add(&self, tenant: &str, payloads: &[&str]) -> u64 {
@@ -33,7 +49,7 @@ impl Store {
             ..Default::default()
         };
         let batch = NewBatch {
-            lane: LANE.into(),
+            lane: self.lane.into(),
             tenant: tenant.into(),
             due_at: None,
             jobs: payloads.iter().map(job).collect(),
@@ -42,7 +58,7 @@ impl Store {
     }
 
     async fn claim(&self, worker: &str) -> Option<Arc<Claim>> {
-        self.jobs.claim(LANE, worker).await.unwrap().map(Arc::new)
+        self.jobs.claim(self.lane, worker).await.unwrap().map(Arc::new)
     }
 
     async fn complete(&self, claim: &Arc<Claim>, verdict: Verdict) -> Completion {
@@ -62,7 +78,7 @@ impl Store {
 
     fn start_worker(&self) -> tokio_util::sync::DropGuard {
         let lane = Lane {
-            name: LANE,
+            name: self.lane,
             slots: 2,
             slots_per_tenant: 1,
             most_failures: 3,
@@ -71,9 +87,17 @@ impl Store {
             deadline: Duration::from_secs(20),
             handler: Arc::new(DoesAsTold),
         };
-        let (worker, stop) =
-            (Worker::new(self.jobs.clone(), |_| {}).unwrap(), CancellationToken::new());
+        let (worker, stop) = (
+            Worker::new(self.jobs.clone(), self.broker.clone(), |_| {}).unwrap(),
+            CancellationToken::new(),
+        );
         let guard = stop.clone().drop_guard();
+        if let Some(bus) = self.broker.clone() {
+            let jobs = self.jobs.clone();
+            tokio::spawn(
+                stop.clone().run_until_cancelled_owned(async move { jobs.relay(&bus).await }),
+            );
+        }
         tokio::spawn(async move { worker.run(vec![lane], stop).await.unwrap() });
         guard
     }
@@ -108,9 +132,7 @@ impl Handler for DoesAsTold {
     }
 }
 
-#[tokio::test]
-async fn a_worker_that_lost_its_lease_cannot_complete_or_renew() {
-    let store = Store::new().await;
+async fn a_worker_that_lost_its_lease_cannot_complete_or_renew(store: Store) {
     store.add("a", &["one"]).await;
     let stale = store.claim("paused").await.unwrap();
     assert!(store.claim("other").await.is_none());
@@ -128,9 +150,7 @@ async fn a_worker_that_lost_its_lease_cannot_complete_or_renew() {
     assert_eq!((job.state, job.attempts), (State::Succeeded, 2));
 }
 
-#[tokio::test]
-async fn a_renewed_lease_keeps_a_long_job_from_running_twice() {
-    let store = Store::new().await;
+async fn a_renewed_lease_keeps_a_long_job_from_running_twice(store: Store) {
     store.add("a", &["one"]).await;
     let claim = store.claim("slow").await.unwrap();
     for _ in 0..5 {
@@ -140,9 +160,7 @@ async fn a_renewed_lease_keeps_a_long_job_from_running_twice() {
     }
 }
 
-#[tokio::test]
-async fn repeating_an_enqueue_or_a_completion_changes_nothing() {
-    let store = Store::new().await;
+async fn repeating_an_enqueue_or_a_completion_changes_nothing(store: Store) {
     assert_eq!(store.add("a", &["one", "two"]).await, 2);
     assert_eq!(store.add("a", &["one", "two"]).await, 0);
     let claim = store.claim("w").await.unwrap();
@@ -156,23 +174,22 @@ async fn repeating_an_enqueue_or_a_completion_changes_nothing() {
     assert_eq!(store.jobs.list(&JobFilter::default(), 10).await.unwrap().len(), 3);
 }
 
-#[tokio::test]
-async fn a_dead_workers_batch_is_taken_back_without_waiting_for_its_lease() {
-    let store = Store::new().await;
+async fn a_dead_workers_batch_is_taken_back_without_waiting_for_its_lease(store: Store) {
     store.add("a", &["one"]).await;
     let (doomed, survivor) = (store.db.join().unwrap(), store.db.join().unwrap());
     store.claim(doomed.name()).await.unwrap();
     store.jobs.recover_abandoned(&survivor).await.unwrap();
     assert_eq!(store.job(1).await.state, State::Running);
 
+    let lock = store.folder.path().join("workers").join(doomed.name());
     drop(doomed);
+    // As a process that is killed leaves it.
+    std::fs::write(lock, "").unwrap();
     store.jobs.recover_abandoned(&survivor).await.unwrap();
     assert_eq!(store.job(1).await.state, State::Queued);
 }
 
-#[tokio::test]
-async fn a_job_that_kills_its_worker_dies_and_its_neighbours_do_not() {
-    let store = Store::new().await;
+async fn a_job_that_kills_its_worker_dies_and_its_neighbours_do_not(store: Store) {
     store.add("a", &["fine 1", "crash", "fine 2"]).await;
     let _worker = store.start_worker();
 
@@ -185,9 +202,7 @@ async fn a_job_that_kills_its_worker_dies_and_its_neighbours_do_not() {
     );
 }
 
-#[tokio::test]
-async fn only_what_may_pass_is_retried_and_the_dead_can_be_resent() {
-    let store = Store::new().await;
+async fn only_what_may_pass_is_retried_and_the_dead_can_be_resent(store: Store) {
     store.add("a", &["flaky", "hopeless", "fine"]).await;
     let _worker = store.start_worker();
     let mut outcomes = Vec::new();
@@ -201,9 +216,7 @@ async fn only_what_may_pass_is_retried_and_the_dead_can_be_resent() {
     assert_eq!(store.finished(1).await.attempts, 6);
 }
 
-#[tokio::test]
-async fn a_retry_waits_for_its_backoff() {
-    let store = Store::new().await;
+async fn a_retry_waits_for_its_backoff(store: Store) {
     store.add("a", &["one"]).await;
     store.complete(&store.claim("w").await.unwrap(), Verdict::Retry(Failure::new("not now"))).await;
     assert!(store.claim("w").await.is_none());
@@ -211,9 +224,7 @@ async fn a_retry_waits_for_its_backoff() {
     assert!(store.claim("w").await.is_some());
 }
 
-#[tokio::test]
-async fn a_flood_does_not_go_before_another_tenant() {
-    let store = Store::new().await;
+async fn a_flood_does_not_go_before_another_tenant(store: Store) {
     for number in 0..20 {
         store.add("flood", &[&number.to_string()]).await;
     }
@@ -225,9 +236,7 @@ async fn a_flood_does_not_go_before_another_tenant() {
     assert_eq!(first_two, ["flood", "quiet"]);
 }
 
-#[tokio::test]
-async fn long_jobs_leave_room_for_others_and_end_at_their_deadline() {
-    let store = Store::new().await;
+async fn long_jobs_leave_room_for_others_and_end_at_their_deadline(store: Store) {
     store.add("slow", &["hang 1"]).await;
     store.add("slow", &["hang 2"]).await;
     store.add("quick", &["fine"]).await;
@@ -242,9 +251,7 @@ async fn long_jobs_leave_room_for_others_and_end_at_their_deadline() {
     assert_eq!(store.finished(1).await.state, State::Dead);
 }
 
-#[tokio::test]
-async fn a_waiting_job_wakes_when_its_mark_changes_even_if_that_came_first() {
-    let store = Store::new().await;
+async fn a_waiting_job_wakes_when_its_mark_changes_even_if_that_came_first(store: Store) {
     store.add("a", &["one"]).await;
     let wait = || Verdict::Wait {
         mark: "m".into(),
@@ -262,9 +269,7 @@ async fn a_waiting_job_wakes_when_its_mark_changes_even_if_that_came_first() {
     assert_eq!(store.job(1).await.state, State::Queued);
 }
 
-#[tokio::test]
-async fn a_job_cancelled_while_it_runs_stays_cancelled() {
-    let store = Store::new().await;
+async fn a_job_cancelled_while_it_runs_stays_cancelled(store: Store) {
     store.add("a", &["one", "two"]).await;
     let claim = store.claim("w").await.unwrap();
     assert!(store.jobs.cancel(1).await.unwrap());
@@ -279,9 +284,7 @@ async fn a_job_cancelled_while_it_runs_stays_cancelled() {
     );
 }
 
-#[tokio::test]
-async fn a_job_that_was_cancelled_and_resent_belongs_to_its_new_batch_alone() {
-    let store = Store::new().await;
+async fn a_job_that_was_cancelled_and_resent_belongs_to_its_new_batch_alone(store: Store) {
     store.add("a", &["one", "two"]).await;
     let old = store.claim("w").await.unwrap();
     store.jobs.cancel(1).await.unwrap();
@@ -289,4 +292,70 @@ async fn a_job_that_was_cancelled_and_resent_belongs_to_its_new_batch_alone() {
 
     assert_eq!(store.complete(&old, done()).await, Completion::Recorded { cancelled: [1].into() });
     assert_eq!(store.job(1).await.state, State::Queued);
+}
+
+async fn a_lease_that_runs_out_wakes_an_idle_worker(store: Store) {
+    store.add("a", &["one"]).await;
+    let stale = store.claim("frozen").await.unwrap();
+    let _worker = store.start_worker();
+    store.add("b", &["two"]).await;
+    store.finished(2).await;
+
+    store.clock.advance(LEASE + Duration::from_secs(1));
+    let job = store.finished(1).await;
+    assert_eq!((job.state, job.attempts), (State::Succeeded, 2));
+    assert_eq!(store.complete(&stale, done()).await, Completion::LeaseLost);
+}
+
+async fn a_message_that_is_no_ticket_is_set_aside(store: Store) {
+    let (bus, workers) = (store.broker.as_ref().unwrap(), workers_of(store.lane).unwrap());
+    bus.declare(&workers).await.unwrap();
+    bus.publish(&workers.destination, &[Message::new(None, "noise")]).await.unwrap();
+    let mut dead = bus.tail(&workers.dead_letters(), Start::First).await.unwrap();
+    let _worker = store.start_worker();
+    assert_eq!(futures::StreamExt::next(&mut dead).await.unwrap().unwrap().message.body, b"noise");
+}
+
+macro_rules! suite {
+    ($name:ident, $database:expr, $broker:expr, #[$needs:meta], [$($check:ident),*]) => {
+        mod $name {$(
+            #[tokio::test]
+            #[$needs]
+            async fn $check() {
+                let checking = super::$check(super::Store::new($database, $broker).await);
+                tokio::time::timeout(2 * super::PATIENCE, checking).await.expect("it is stuck");
+            }
+        )*}
+    };
+}
+
+macro_rules! suites {
+    (store: [$($store:ident),*], workers: [$($workers:ident),*], broker: [$($broker:ident),*]) => {
+        suite!(sqlite, None, None, #[cfg(test)], [$($store,)* $($workers),*]);
+        suite!(postgres, Some("SHUKEI_TEST_POSTGRES"), None, #[ignore = "needs SHUKEI_TEST_POSTGRES"], [$($store,)* $($workers),*]);
+        suite!(rabbitmq, None, Some("SHUKEI_TEST_RABBITMQ"), #[ignore = "needs SHUKEI_TEST_RABBITMQ"], [$($broker,)* $($workers),*]);
+        suite!(kafka, None, Some("SHUKEI_TEST_KAFKA"), #[ignore = "needs SHUKEI_TEST_KAFKA"], [$($broker,)* $($workers),*]);
+        suite!(pulsar, None, Some("SHUKEI_TEST_PULSAR"), #[ignore = "needs SHUKEI_TEST_PULSAR"], [$($broker,)* $($workers),*]);
+    };
+}
+
+suites! {
+    store: [
+        a_worker_that_lost_its_lease_cannot_complete_or_renew,
+        a_renewed_lease_keeps_a_long_job_from_running_twice,
+        repeating_an_enqueue_or_a_completion_changes_nothing,
+        a_dead_workers_batch_is_taken_back_without_waiting_for_its_lease,
+        a_retry_waits_for_its_backoff,
+        a_flood_does_not_go_before_another_tenant,
+        a_waiting_job_wakes_when_its_mark_changes_even_if_that_came_first,
+        a_job_cancelled_while_it_runs_stays_cancelled,
+        a_job_that_was_cancelled_and_resent_belongs_to_its_new_batch_alone
+    ],
+    workers: [
+        a_job_that_kills_its_worker_dies_and_its_neighbours_do_not,
+        only_what_may_pass_is_retried_and_the_dead_can_be_resent,
+        long_jobs_leave_room_for_others_and_end_at_their_deadline,
+        a_lease_that_runs_out_wakes_an_idle_worker
+    ],
+    broker: [a_message_that_is_no_ticket_is_set_aside]
 }

@@ -39,12 +39,15 @@ impl Lake {
                 "{account:?} cannot be an account of `{name}`"
             )));
         }
-        let _turn = self.write_turn(table)?;
-        let base = self.snapshot(table)?;
-        let (added, mut ledger) = (NewFiles::new(&base, true), base.ledger.clone());
-        ledger.definition =
-            crate::ledger::Definition { key: ledger.definition.key, ..added.definition.clone() };
-        ledger.arrivals.close(day_number(day), account);
-        self.commit(Change { added, removed: Vec::new(), ledger, changes_rows: false })
+        self.change(table, || {
+            let base = self.snapshot(table)?;
+            let (added, mut ledger) = (NewFiles::new(&base, true), base.ledger.clone());
+            ledger.definition = crate::ledger::Definition {
+                key: ledger.definition.key,
+                ..added.definition.clone()
+            };
+            ledger.arrivals.close(day_number(day), account);
+            self.commit(Change { added, removed: Vec::new(), ledger, changes_rows: false })
+        })
     }
 }

@@ -33,6 +33,9 @@ pub(crate) struct Layout {
     pub accounts: Option<(AccountId, AccountId)>,
     /// Days or microseconds, as the time column counts.
     pub times: Option<(i64, i64)>,
+    /// No timestamp of the time column would move to the next minute if rounded to milliseconds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rounds_within_minutes: bool,
 }
 
 pub struct DataFile {
@@ -86,7 +89,8 @@ impl DataFile {
     }
 
     pub(crate) fn open(&self, storage: &Storage) -> Result<OpenFile<'_>> {
-        let bytes = FileBytes { object: storage.open(&self.object)?, size: self.size };
+        let bytes =
+            FileBytes { object: storage.open_immutable(&self.object, self.size)?, size: self.size };
         if self.footer.get().is_none() {
             let _ = self.footer.set(Footer::read(&bytes)?);
         }

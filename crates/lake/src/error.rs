@@ -11,8 +11,8 @@ pub enum LakeError {
     Refused(String),
     #[error("another writer changed the table first")]
     Conflict,
-    #[error("cannot store the table {table} under {}: {cause}", folder.display())]
-    Store { table: String, folder: std::path::PathBuf, cause: std::io::Error },
+    #[error("cannot store the table {table}: {cause}")]
+    Store { table: String, cause: std::io::Error },
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]

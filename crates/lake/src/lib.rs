@@ -24,6 +24,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use account::AccountId;
 pub use arrivals::Whose;
@@ -36,6 +37,8 @@ use shukei_model::Table;
 use shukei_storage::Storage;
 pub use snapshot::Snapshot;
 use tokio::runtime::Handle;
+
+const MOST_CONFLICTS: u64 = 50;
 
 pub struct Lake {
     storage: Storage,
@@ -50,6 +53,11 @@ type Latest = Arc<Mutex<Option<Arc<Snapshot>>>>;
 impl Lake {
     pub fn new(storage: Storage, scratch: &Path, runtime: Handle) -> Result<Self> {
         fs::create_dir_all(scratch)?;
+        // Plain conditional writes make commits safe on an object store too, as they do on disk.
+        let (logs, url) = (deltalake_core::logstore::logstore_factories(), storage.url(""));
+        let scheme = |name| url::Url::parse(&format!("{name}://")).expect("it is a URL");
+        let plain = logs.get(&scheme("file")).expect("Delta registers it").clone();
+        logs.insert(scheme(url.scheme()), plain);
         Ok(Self { storage, scratch: scratch.to_owned(), runtime, latest: Mutex::default() })
     }
 
@@ -70,14 +78,17 @@ impl Lake {
 
     fn stored(&self, table: &Arc<Table>) -> Result<Arc<Snapshot>> {
         let latest = self.latest.lock().entry(table.name.clone()).or_default().clone();
+        // Looked at without the lock, since on an object store this is a request.
+        let known = latest.lock().clone();
+        if let Some(known) =
+            known.filter(|known| Arc::ptr_eq(&known.table, table) || known.table == *table)
+            && known.is_latest()?
+        {
+            return Ok(known);
+        }
         let mut latest = latest.lock();
         match &*latest {
-            Some(known)
-                if (Arc::ptr_eq(&known.table, table) || known.table == *table)
-                    && known.is_latest()? =>
-            {
-                Ok(known.clone())
-            }
+            Some(known) if known.table == *table && known.is_latest()? => Ok(known.clone()),
             known => {
                 let fresh = Arc::new(Snapshot::read(self, table, known.as_deref())?);
                 Ok(latest.insert(fresh).clone())
@@ -85,12 +96,22 @@ impl Lake {
         }
     }
 
-    /// Writers on this host take turns, which spares them work that a conflict would throw away.
-    /// Being right does not depend on it: a commit fails if the table has moved on.
-    fn write_turn(&self, table: &Table) -> Result<File> {
-        let lock = File::create(self.scratch.join(format!("{}.lock", table.name)))?;
-        lock.lock()?;
-        Ok(lock)
+    /// Runs `attempt`, which prepares a commit and makes it, again while other writers come first.
+    /// Those on this host take turns, which spares them work that a conflict would throw away.
+    fn change<T>(&self, table: &Table, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        let turn = File::create(self.scratch.join(format!("{}.lock", table.name)))?;
+        turn.lock()?;
+        for conflicts in 1..MOST_CONFLICTS {
+            match attempt() {
+                Err(LakeError::Conflict) => {
+                    std::thread::sleep(Duration::from_millis(rand::random_range(
+                        0..20 * conflicts,
+                    )));
+                }
+                outcome => return outcome,
+            }
+        }
+        attempt()
     }
 }
 

@@ -89,6 +89,22 @@ impl Snapshot {
         self.files.iter().map(|file| file.rows).sum()
     }
 
+    /// Where the table is, for other engines.
+    pub fn url(&self) -> url::Url {
+        self.storage.url(&table_folder(&self.table))
+    }
+
+    /// The first and last value of the time column, unless another tool wrote some of the files.
+    pub fn time_span(&self) -> Option<(i64, i64)> {
+        let spans: Option<Vec<_>> = self.files.iter().map(|file| file.layout.times).collect();
+        spans?.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
+    /// Whether an engine that rounds its timestamps to milliseconds still puts each in the right minute.
+    pub fn rounds_within_minutes(&self) -> bool {
+        self.files.iter().all(|file| file.layout.rounds_within_minutes)
+    }
+
     /// Refuses a table whose rows might repeat its key, which a join would multiply.
     pub fn check_key(&self) -> Result<()> {
         if self.files.is_empty() || self.ledger.definition.proves_key_of(&self.table) {
@@ -111,7 +127,7 @@ impl Snapshot {
     }
 
     /// Old commits are cleaned up oldest first, so while this one is there, so is any next one.
-    pub(crate) fn is_latest(&self) -> Result<bool> {
+    pub fn is_latest(&self) -> Result<bool> {
         match self.version {
             Some(version) => Ok(!self.has_commit(version + 1)? && self.has_commit(version)?),
             None => Ok(!self.has_commit(0)?),

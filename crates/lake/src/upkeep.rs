@@ -26,15 +26,16 @@ const VACUUM_EVERY: Duration = Duration::from_hours(1);
 impl Lake {
     /// Compacts and vacuums the table if either is due.
     pub fn tidy(&self, table: &Arc<Table>) -> Result<()> {
-        let _turn = self.write_turn(table)?;
-        loop {
-            let snapshot = self.snapshot(table)?;
-            let files = files_to_merge(&snapshot.files);
-            if files.is_empty() {
-                return self.vacuum_if_due(&snapshot);
+        self.change(table, || {
+            loop {
+                let snapshot = self.snapshot(table)?;
+                let files = files_to_merge(&snapshot.files);
+                if files.is_empty() {
+                    return self.vacuum_if_due(&snapshot);
+                }
+                self.merge(&snapshot, files)?;
             }
-            self.merge(&snapshot, files)?;
-        }
+        })
     }
 
     fn merge(&self, snapshot: &Snapshot, removed: Vec<Arc<DataFile>>) -> Result<()> {

@@ -206,7 +206,14 @@ fn layout(table: &Table, run: u64, rows: &RecordBatch) -> Layout {
                 min(times).zip(max(times))
             }
         });
-    Layout { run, accounts, times }
+    let timestamps = table
+        .time
+        .as_ref()
+        .and_then(|name| rows[name].as_primitive_opt::<TimestampMicrosecondType>());
+    let rounds_within_minutes = timestamps.is_some_and(|times| {
+        times.values().iter().all(|time| time.rem_euclid(60_000_000) < 59_999_500)
+    });
+    Layout { run, accounts, times, rounds_within_minutes }
 }
 
 /// What lets other engines skip files.

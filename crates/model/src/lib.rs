@@ -9,6 +9,7 @@ pub mod limits;
 mod project;
 mod request;
 mod schedule;
+mod services;
 mod settings;
 mod shorthand;
 mod table;
@@ -25,6 +26,7 @@ pub use request::{
     Accounts, Compression, Encoding, FileFormat, Filter, Language, Op, ReportRequest, Scalar,
 };
 pub use schedule::{CatchUp, Deliver, ForEach, ScheduleRequest};
-pub use settings::{AccountsTable, Allowed, Limits, Mail, Services, Webhooks};
+pub use services::{EngineName, Services};
+pub use settings::{AccountsTable, Allowed, Limits, Mail, Webhooks, duration};
 pub use table::{Complete, DecimalMark, FileOptions, LoadMode, OnChange, Period, Table};
 pub use zone::Zone;

@@ -70,8 +70,9 @@ impl Project {
         let mut project: Self = serde_path_to_error::deserialize(value)
             .map_err(|error| lines.locate(explain(error)))?;
         project.lines = lines;
-        project.services.take_overrides(environment);
-        match project.complete() {
+        let overridden =
+            project.services.take_overrides(environment).map_err(|error| error.within("services"));
+        match overridden.and_then(|()| project.complete()) {
             Ok(()) => Ok(project),
             Err(error) => Err(project.locate(error)),
         }

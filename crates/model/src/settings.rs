@@ -11,51 +11,6 @@ use serde::{Deserialize, Deserializer};
 
 use crate::{ColumnType, Invalid, Table};
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Services {
-    pub smtp: Option<String>,
-    pub mail_from: Option<String>,
-    /// Where customers reach this server, for links.
-    pub url: Option<String>,
-}
-
-/// The addresses may hold passwords.
-impl std::fmt::Debug for Services {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Services").finish_non_exhaustive()
-    }
-}
-
-impl Services {
-    pub(crate) fn take_overrides(&mut self, environment: &dyn Fn(&str) -> Option<String>) {
-        for (name, setting) in [
-            ("SHUKEI_SMTP", &mut self.smtp),
-            ("SHUKEI_MAIL_FROM", &mut self.mail_from),
-            ("SHUKEI_PUBLIC_URL", &mut self.url),
-        ] {
-            *setting = environment(name).filter(|value| !value.is_empty()).or(setting.take());
-        }
-    }
-
-    pub(crate) fn check(&self) -> Result<(), Invalid> {
-        if self.smtp.is_some() && self.mail_from.is_none() {
-            return Err(Invalid::new("smtp", "mail needs `mail_from` too"));
-        }
-        if self
-            .url
-            .as_ref()
-            .is_some_and(|url| !url.starts_with("https://") && !url.starts_with("http://"))
-        {
-            return Err(Invalid::new(
-                "url",
-                "expected an address such as https://reports.example.com",
-            ));
-        }
-        Ok(())
-    }
-}
-
 /// A table with one row an account, and what its columns mean.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -172,7 +127,7 @@ impl TryFrom<String> for Allowed {
 }
 
 /// Such as `90s`, `12h` or `7d`.
-pub(crate) fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+pub fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     const LONGEST: Duration = Duration::from_hours(24 * 3660);
     let text = crate::Scalar::deserialize(from)?.0;
     let span = text

@@ -4,17 +4,22 @@ use std::sync::Arc;
 
 use shukei_formats::write::RowSink;
 use shukei_lake::Lake;
+use shukei_model::EngineName;
+use tokio_util::sync::CancellationToken;
 
 use crate::fast::{self, Limits, Lookups};
-use crate::planned::{self, Planner, QueryResult};
+use crate::planned::{Planner, Queries, QueryResult};
 use crate::tables::inputs_of;
-use crate::{Catalog, Plan, Result, Tables, periods};
+use crate::trino::Declined;
+use crate::{Catalog, Plan, ReportError, Result, Tables, Trino, periods};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Route {
-    /// The fast path, and DataFusion for what outgrows it.
+    /// The fast path. What is too large for it goes to Trino if there is one, and else to DataFusion.
     #[default]
     Auto,
+    /// Everything that the engine can compute exactly. If Trino fails, so does the report.
+    Only(EngineName),
     DataFusion,
 }
 
@@ -23,6 +28,7 @@ pub struct Engine {
     lake: Arc<Lake>,
     planner: Planner,
     lookups: Lookups,
+    trino: Option<Trino>,
     route: Route,
 }
 
@@ -35,7 +41,14 @@ pub struct Answer<'a> {
 
 enum Rows<'a> {
     Grouped(fast::Grouped<'a>),
-    Planned(&'a Planner),
+    Planned(&'a Engine),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Written {
+    /// Not counting a total.
+    pub rows: u64,
+    pub engine: EngineName,
 }
 
 impl Answer<'_> {
@@ -44,18 +57,32 @@ impl Answer<'_> {
         matches!(self.rows, Rows::Planned(_))
     }
 
-    /// Gives the number of rows, not counting a total. After an error the sink holds a fragment.
-    pub fn write(self, sink: &mut dyn RowSink) -> Result<u64> {
+    /// After an error the sink holds a fragment. `abandon` cancels a query on another engine.
+    pub fn write(self, sink: &mut dyn RowSink, abandon: &CancellationToken) -> Result<Written> {
         match self.rows {
-            Rows::Grouped(grouped) => grouped.write(sink),
-            Rows::Planned(planner) => planned::write(planner, self.plan, self.tables, sink),
+            Rows::Grouped(grouped) => {
+                Ok(Written { rows: grouped.write(sink)?, engine: EngineName::Embedded })
+            }
+            Rows::Planned(engine) => engine.write_planned(self.plan, self.tables, sink, abandon),
         }
     }
 }
 
 impl Engine {
-    pub fn new(lake: Arc<Lake>, route: Route) -> Self {
-        Self { planner: Planner::new(lake.clone()), lake, lookups: Lookups::default(), route }
+    pub fn new(lake: Arc<Lake>, trino: Option<Trino>, route: Route) -> Self {
+        let trino = trino.filter(|_| matches!(route, Route::Auto | Route::Only(EngineName::Trino)));
+        Self {
+            planner: Planner::new(lake.clone()),
+            lake,
+            lookups: Lookups::default(),
+            trino,
+            route,
+        }
+    }
+
+    /// Reaches Trino, if reports go there.
+    pub fn check(&self) -> Result<()> {
+        self.trino.as_ref().map_or(Ok(()), Trino::check)
     }
 
     /// Answers every plan, in no particular order, reading the rows that they share once.
@@ -76,10 +103,8 @@ impl Engine {
         each: &mut dyn FnMut(usize, Result<Answer>),
     ) {
         let dataset = &plans[indexes[0]].dataset;
-        let inputs = inputs_of(
-            dataset,
-            crate::plan::sorted(indexes.iter().flat_map(|&index| &plans[index].row_exprs).copied()),
-        );
+        let row_exprs = indexes.iter().flat_map(|&index| &plans[index].row_exprs).copied();
+        let inputs = inputs_of(dataset, crate::plan::sorted(row_exprs));
         let tables = match Tables::pin(&self.lake, dataset, &inputs) {
             Ok(tables) => tables,
             Err(error) if indexes.len() == 1 => return each(indexes[0], Err(error)),
@@ -92,39 +117,64 @@ impl Engine {
         indexes.retain(|&index| {
             periods::check(plans[index], &tables).map_err(|error| each(index, Err(error))).is_ok()
         });
-
+        let mut planned: Vec<usize> =
+            indexes.extract_if(.., |index| self.skips_fast_path(plans[*index], &tables)).collect();
         let mut fast_path = |indexes: Vec<usize>, limits| {
             let members = indexes.into_iter().map(|index| (index, plans[index])).collect();
             fast::run(members, &tables, &self.lookups, limits, &mut |index, grouped| {
-                each(
-                    index,
-                    grouped.map(|grouped| Answer {
-                        tables: &tables,
-                        plan: plans[index],
-                        rows: Rows::Grouped(grouped),
-                    }),
-                );
-            })
-        };
-        if self.route == Route::Auto {
-            if indexes.len() > 1 {
-                indexes = fast_path(indexes, Limits::SHARED);
-            }
-            indexes = indexes
-                .into_iter()
-                .flat_map(|index| fast_path(vec![index], Limits::ALONE))
-                .collect();
-        }
-        for index in indexes {
-            each(
-                index,
-                Ok(Answer {
+                let answer = |grouped| Answer {
                     tables: &tables,
                     plan: plans[index],
-                    rows: Rows::Planned(&self.planner),
-                }),
+                    rows: Rows::Grouped(grouped),
+                };
+                each(index, grouped.map(answer));
+            })
+        };
+        if indexes.len() > 1 {
+            indexes = fast_path(indexes, Limits::SHARED);
+        }
+        planned.extend(indexes.into_iter().flat_map(|index| fast_path(vec![index], Limits::ALONE)));
+        for index in planned {
+            each(
+                index,
+                Ok(Answer { tables: &tables, plan: plans[index], rows: Rows::Planned(self) }),
             );
         }
+    }
+
+    fn skips_fast_path(&self, plan: &Plan, tables: &Tables) -> bool {
+        matches!(self.route, Route::DataFusion | Route::Only(EngineName::Trino))
+            || self.trino.as_ref().is_some_and(|trino| trino.suits(plan, tables))
+    }
+
+    /// What Trino declines is computed here, from the same versions.
+    fn write_planned(
+        &self,
+        plan: &Plan,
+        tables: &Tables,
+        sink: &mut dyn RowSink,
+        abandon: &CancellationToken,
+    ) -> Result<Written> {
+        let queries = Queries::new(&self.planner, plan, tables)?;
+        let (mut groupings, mut engine) = (queries.groupings()?, EngineName::Embedded);
+        let remote = self
+            .trino
+            .as_ref()
+            .map(|trino| trino.group(&groupings, (plan, tables), self.lake.scratch(), abandon));
+        match remote {
+            None => {}
+            Some(Ok(results)) => (groupings, engine) = (results, EngineName::Trino),
+            Some(Err(Declined::Inexact(what))) => {
+                tracing::info!(what, "Trino cannot compute a report exactly, so it runs embedded");
+            }
+            Some(Err(Declined::Failed(
+                error @ (ReportError::Unavailable(_) | ReportError::Broken(_)),
+            ))) if self.route == Route::Auto && !abandon.is_cancelled() => {
+                tracing::warn!(%error, "a large report runs embedded");
+            }
+            Some(Err(Declined::Failed(error))) => return Err(error),
+        }
+        Ok(Written { rows: self.planner.write(&queries, groupings, sink)?, engine })
     }
 
     /// Plans read-only SQL over the project's tables.

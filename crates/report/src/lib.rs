@@ -1,7 +1,7 @@
 //! Request → plan → rows.
 //!
 //! A [`Plan`] is a request checked against its dataset. The [`Engine`] answers many plans with one
-//! scan, on the fast path, and gives a report that is too large for that to DataFusion. Both work
+//! scan, on the fast path, and gives a report that is too large for that to DataFusion or Trino. All work
 //! from the same plan and the same compiled expressions.
 
 mod catalog;
@@ -13,10 +13,12 @@ mod plan;
 mod planned;
 mod predicate;
 mod tables;
+mod trino;
 
 pub use catalog::{Audience, Catalog};
-pub use engine::{Answer, Engine, Route};
+pub use engine::{Answer, Engine, Route, Written};
 pub use error::{ReportError, Result};
 pub use plan::{Plan, Scope};
 pub use planned::QueryResult;
 pub use tables::{Tables, Versions};
+pub use trino::Trino;

@@ -39,8 +39,13 @@ impl Tables {
     }
 
     pub fn versions(&self) -> Versions {
-        let all = self.facts.iter().chain(self.joined.iter().flatten());
-        all.filter_map(|snapshot| Some((snapshot.table.name.clone(), snapshot.version?))).collect()
+        self.all()
+            .filter_map(|snapshot| Some((snapshot.table.name.clone(), snapshot.version?)))
+            .collect()
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Snapshot> {
+        self.facts.iter().chain(self.joined.iter().flatten()).map(Arc::as_ref)
     }
 }
 

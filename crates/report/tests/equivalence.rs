@@ -1,4 +1,4 @@
-//! Random data and requests give the same bytes on the fast path, in a DataFusion plan, and in
+//! Random data and requests give the same bytes on the fast path, in a DataFusion plan, on Trino, and in
 //! SQL that is written here without the help of either.
 
 use std::fmt::Write;
@@ -9,8 +9,8 @@ use serde_json::json;
 use shukei_formats::read::Input;
 use shukei_formats::write::{FileWriter, Heading, RowSink, WriteOptions};
 use shukei_lake::{Lake, Load, LoadOptions};
-use shukei_model::{Days, Project, ReportRequest, Zone};
-use shukei_report::{Audience, Catalog, Engine, Plan, Route, Scope};
+use shukei_model::{Days, EngineName, Project, ReportRequest, Zone};
+use shukei_report::{Audience, Catalog, Engine, Plan, Route, Scope, Trino};
 use shukei_storage::Storage;
 
 const PROJECT: &str = "
@@ -55,6 +55,11 @@ datasets:
       typical: median(clicks)
       first_device: min(device)
       mean: {sql: avg(cost), decimals: 3}
+      odd: sum(greatest(floor(cost / -7), ceil(coalesce(nullif(clicks, 3), cost) / 3) - 9) + round(cost / clicks, 1) * 1.1)
+  events:
+    table: events
+    dimensions: {device: device}
+    metrics: {rows: count(*), cost: sum(cost)}
   stacked:
     tables: [stats, events]
     joins: *joins
@@ -115,6 +120,7 @@ struct World {
     catalog: Catalog,
     fast: Engine,
     planned: Engine,
+    lake: Arc<Lake>,
     _keep: (tempfile::TempDir, tokio::runtime::Runtime),
 }
 
@@ -187,8 +193,9 @@ fn world(rng: &mut StdRng) -> World {
     load("regions", "id,name\n1,north\n2,south\n".to_owned());
     World {
         catalog,
-        fast: Engine::new(lake.clone(), Route::Auto),
-        planned: Engine::new(lake, Route::DataFusion),
+        fast: Engine::new(lake.clone(), None, Route::Auto),
+        planned: Engine::new(lake.clone(), None, Route::DataFusion),
+        lake,
         _keep: (folder, runtime),
     }
 }
@@ -289,7 +296,8 @@ fn answers(engine: &Engine, plans: &[&Plan], is_large: bool) -> Vec<String> {
     engine.answer(plans, &mut |index, answer| {
         let answer = answer.unwrap();
         assert_eq!(answer.is_large(), is_large, "the report took the other path");
-        files[index] = csv(&plans[index].headings, |sink| answer.write(sink));
+        files[index] =
+            csv(&plans[index].headings, |sink| Ok(answer.write(sink, &Default::default())?.rows));
     });
     files
 }
@@ -323,10 +331,61 @@ fn check(seed: u64) {
     }
 }
 
-#[test]
-fn every_path_gives_the_same_bytes() {
-    let seeds = std::env::var("SHUKEI_TEST_SEEDS").map_or(2, |count| count.parse().unwrap());
+/// Every request that Trino can compute must go there, and give the fast path's bytes.
+fn check_trino(seed: u64) {
+    let mut rng = StdRng::seed_from_u64(seed);
+    let world = world(&mut rng);
+    let address = std::env::var("SHUKEI_TEST_TRINO").unwrap();
+    let trino = Engine::new(
+        world.lake.clone(),
+        Some(Trino::new(&address).unwrap()),
+        Route::Only(EngineName::Trino),
+    );
+    let (_, mut wide) = request(&mut rng);
+    (wide.accounts, wide.days, wide.zone) =
+        (None, Days { from: day(10), to: day(41) }, "America/New_York".parse().unwrap());
+    let chosen = [
+        json!({"dataset": "stats", "fields": ["name", "odd"], "filters": [{"field": "odd", "op": "ne", "values": [1]}], "totals": true}),
+        json!({"dataset": "stats", "fields": ["rows"], "filters": [{"field": "name", "op": "ne", "values": ["') or ('\\' = '\\"]}]}),
+        json!({"dataset": "events", "fields": ["hour", "week", "cost"], "from": wide.days.from, "to": wide.days.to, "compare": "last_year"}),
+    ];
+    let chosen = chosen.map(|request| (serde_json::from_value(request).unwrap(), wide.clone()));
+    for (request, scope) in chosen.into_iter().chain((0..60).map(|_| request(&mut rng))) {
+        let text = serde_json::to_string(&request).unwrap();
+        let plan = Plan::new(&world.catalog, Audience::Operator, &request, scope.clone()).unwrap();
+        let context = format!("seed {seed}: {text} {scope:?}");
+        trino.answer(&[&plan], &mut |_, answer| {
+            let mut answer = Some(answer.unwrap());
+            let file = csv(&plan.headings, |sink| {
+                let written =
+                    answer.take().unwrap().write(sink, &Default::default()).expect(&context);
+                assert_eq!(
+                    written.engine == EngineName::Trino,
+                    !text.contains("typical"),
+                    "{context}"
+                );
+                Ok(written.rows)
+            });
+            assert_eq!(file, answers(&world.fast, &[&plan], false)[0], "{context}");
+        });
+    }
+}
+
+fn on_a_deep_stack(default_seeds: u64, check: fn(u64)) {
+    let seeds =
+        std::env::var("SHUKEI_TEST_SEEDS").map_or(default_seeds, |count| count.parse().unwrap());
     let checking =
         std::thread::Builder::new().stack_size(32 << 20).spawn(move || (0..seeds).for_each(check));
     checking.unwrap().join().unwrap();
+}
+
+#[test]
+fn every_path_gives_the_same_bytes() {
+    on_a_deep_stack(2, check);
+}
+
+#[test]
+#[ignore = "needs SHUKEI_TEST_TRINO"]
+fn trino_gives_the_same_bytes() {
+    on_a_deep_stack(1, check_trino);
 }

@@ -134,7 +134,7 @@ async fn get_dataset(
 }
 
 fn file_response(mut file: Download) -> Answer<Response> {
-    let body = if file.is_small() {
+    let body = if file.is_at_hand {
         axum::body::Body::from(
             file.chunks.next().transpose().map_err(ServiceError::from)?.unwrap_or_default(),
         )
@@ -144,13 +144,7 @@ fn file_response(mut file: Download) -> Answer<Response> {
         };
         axum::body::Body::from_stream(futures::stream::unfold(file.chunks, next))
     };
-    let encoded: String =
-        file.name
-            .bytes()
-            .map(|byte| {
-                if byte.is_ascii() { char::from(byte).to_string() } else { format!("%{byte:02X}") }
-            })
-            .collect();
+    let encoded = percent_encoding::utf8_percent_encode(&file.name, percent_encoding::CONTROLS);
     let disposition = format!(
         "attachment; filename=\"{}\"; filename*=UTF-8''{encoded}",
         file.name.replace(|c: char| !c.is_ascii(), "-")

@@ -38,6 +38,12 @@ impl Service {
             problems
                 .extend(mailer.check().await.err().map(|error| format!("services.smtp: {error}")));
         }
+        if let Err(error) = self.bus.declare(&crate::events::requests_group()).await {
+            problems.push(format!("services.broker: {error}"));
+        }
+        if let Err(error) = self.blocking(|service| service.engine.check()).await {
+            problems.push(format!("services.engine: {error}"));
+        }
         Ok(Findings {
             tables: project.tables.len(),
             datasets: project.datasets.len(),

@@ -51,6 +51,15 @@ impl From<DbError> for ServiceError {
     }
 }
 
+impl From<shukei_bus::BusError> for ServiceError {
+    fn from(error: shukei_bus::BusError) -> Self {
+        match error {
+            shukei_bus::BusError::Refused(why) => Self::Broken(why),
+            error => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
 impl From<std::io::Error> for ServiceError {
     fn from(error: std::io::Error) -> Self {
         Self::Unavailable(error.to_string())

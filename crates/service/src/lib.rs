@@ -8,7 +8,9 @@ mod background;
 mod check;
 mod datasets;
 mod delivery;
+mod deployment;
 mod error;
+mod events;
 mod job_admin;
 mod keys;
 mod metrics;
@@ -31,6 +33,8 @@ pub use audit::AuditEntry;
 pub use check::Findings;
 pub use datasets::{DatasetView, FieldView};
 pub use delivery::DeliveryView;
+pub use deployment::Adopted;
+use deployment::Deployment;
 pub use error::{Result, ServiceError};
 pub use job_admin::JobView;
 pub use keys::{KeyRequest, KeyView, NewKey};
@@ -40,11 +44,11 @@ pub use reports::{Download, ReportView};
 pub use roles::Role;
 pub use schedules::{Burst, BurstProgress, BurstSummary, Imported, ScheduleView};
 use settings::Settings;
+use shukei_bus::Bus;
 use shukei_db::Db;
 use shukei_jobs::{Clock, Jobs};
 use shukei_lake::Lake;
-use shukei_report::{Engine, Route};
-use shukei_storage::Storage;
+use shukei_report::Engine;
 pub use tables::{LoadRequest, Loaded};
 use tokio_util::sync::CancellationToken;
 
@@ -57,14 +61,17 @@ pub struct Parts {
     folder: PathBuf,
     settings: RwLock<Arc<Settings>>,
     db: Db,
+    bus: Bus,
     jobs: Jobs,
     clock: Clock,
     lake: Arc<Lake>,
+    reports_folder: String,
     engine: Engine,
     directory: Mutex<Option<Arc<accounts::Directory>>>,
     secret: tokio::sync::OnceCell<String>,
     rates: rate::Rates,
     metrics: metrics::Metrics,
+    leaving: CancellationToken,
     stopping: CancellationToken,
 }
 
@@ -88,9 +95,10 @@ impl Service {
             fs::DirBuilder::new().recursive(true).mode(0o700).create(&state)?;
             fs::write(state.join(".gitignore"), "*\n")?;
         }
-        let db = Db::open(&state).await?;
+        let Deployment { db, bus, storage, reports_folder, trino, route } =
+            Deployment::connect(settings.project(), &state).await?;
         let lake = Arc::new(Lake::new(
-            Storage::local(&state)?,
+            storage,
             &state.join("scratch"),
             tokio::runtime::Handle::current(),
         )?);
@@ -98,14 +106,17 @@ impl Service {
             folder: folder.to_owned(),
             settings: RwLock::new(Arc::new(settings)),
             jobs: Jobs::new(db.clone(), clock.clone()),
-            engine: Engine::new(lake.clone(), Route::Auto),
+            engine: Engine::new(lake.clone(), trino, route),
             db,
+            bus,
+            reports_folder,
             clock,
             lake,
             directory: Mutex::default(),
             secret: Default::default(),
             rates: Default::default(),
             metrics: Default::default(),
+            leaving: CancellationToken::new(),
             stopping: CancellationToken::new(),
         })))
     }
@@ -115,9 +126,20 @@ impl Service {
         &self.stopping
     }
 
+    /// It is no longer ready, so that a load balancer turns away from it before it stops.
+    pub fn prepare_to_stop(&self) {
+        self.leaving.cancel();
+    }
+
+    /// Waits for what other processes should hear of, before this one exits.
+    pub async fn flush(&self) {
+        self.db.flush().await;
+    }
+
     /// Whether it can take requests.
     pub async fn is_ready(&self) -> bool {
         !self.stopping.is_cancelled()
+            && !self.leaving.is_cancelled()
             && self.db.read(shukei_db::sql("SELECT 1 FROM marks LIMIT 1")).await.is_ok()
     }
 
@@ -125,18 +147,22 @@ impl Service {
         self.settings.read().clone()
     }
 
-    /// Runs work that computes or waits on the disk, off the async threads.
     async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Service) -> T + Send + 'static,
     ) -> T {
         let service = self.clone();
-        match tokio::task::spawn_blocking(move || work(&service)).await {
-            Ok(value) => value,
-            Err(crash) if crash.is_panic() => std::panic::resume_unwind(crash.into_panic()),
-            // The process is exiting.
-            Err(_) => std::future::pending().await,
-        }
+        off_thread(move || work(&service)).await
+    }
+}
+
+/// Runs work that computes or waits on storage, off the async threads.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(crash) if crash.is_panic() => std::panic::resume_unwind(crash.into_panic()),
+        // The process is exiting.
+        Err(_) => std::future::pending().await,
     }
 }
 

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use shukei_bus::Bus;
 use shukei_deliver::Mailer;
 use shukei_jobs::{Event, Handler, Lane, Worker};
 use tokio_util::sync::CancellationToken;
 
 use crate::delivery::{self, Courier};
+use crate::events::{self, Herald};
 use crate::reports::{self, Builder};
 use crate::{Result, Service};
 
@@ -21,52 +23,51 @@ pub enum Role {
 }
 
 impl Service {
-    /// Plays `roles`, other than the API, until the service is stopped.
+    /// Plays `roles` until the service is stopped. The API's part here is to take requests off the broker.
     pub async fn run(&self, roles: &[Role]) -> Result<()> {
         // What they wait for may have changed while no process was running.
         self.jobs.wake_all().await?;
+        let [api, scheduler, worker] =
+            [Role::Api, Role::Scheduler, Role::Worker].map(|role| roles.contains(&role));
         let background = async {
-            let scheduling = async {
-                if roles.contains(&Role::Scheduler) { self.keep_schedules().await } else { Ok(()) }
-            };
-            self.stopping
-                .run_until_cancelled(async { tokio::try_join!(self.follow_edits(), scheduling) })
-                .await
-                .transpose()
-                .map(drop)
+            tokio::try_join!(
+                self.follow_edits(),
+                only_if(scheduler, self.keep_schedules()),
+                // Workers are many, so they are left out of whatever is periodic.
+                only_if(api || scheduler, self.keep_up()),
+            )
         };
-        let working = async {
-            if roles.contains(&Role::Worker) {
-                self.work(self.stopping.clone(), |_| {}).await
-            } else {
+        let broker = Some(self.bus.clone()).filter(|bus| !bus.is_embedded());
+        let played = tokio::try_join!(
+            async { self.stopping.run_until_cancelled(background).await.transpose() },
+            only_if(api, async {
+                self.take_requests().await;
                 Ok(())
-            }
-        };
-        tokio::try_join!(background, working).map(drop)
+            }),
+            only_if(worker, self.work(broker, self.stopping.clone(), |_| {})),
+        );
+        played.map(drop)
     }
 
     /// Runs jobs until `stop`, and then lets those in hand finish.
     pub(crate) async fn work(
         &self,
+        broker: Option<Bus>,
         stop: CancellationToken,
         observer: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<()> {
         let service = self.clone();
-        let worker = Worker::new(self.jobs.clone(), move |event| {
+        let worker = Worker::new(self.jobs.clone(), broker, move |event| {
             if let Event::Completed { claim, verdicts } = event {
                 service.count_batch(claim, verdicts);
             }
             observer(event);
         })?;
-        let (worked, _) = tokio::join!(
-            worker.run(self.lanes(), stop.clone()),
-            stop.run_until_cancelled(self.keep_up(&worker))
-        );
-        Ok(worked?)
+        Ok(worker.run(self.lanes(), stop).await?)
     }
 
     /// On-demand reports have slots of their own, so a burst never queues in front of them.
-    fn lanes(&self) -> Vec<Lane> {
+    pub(crate) fn lanes(&self) -> Vec<Lane> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let builder: Arc<dyn Handler> = Arc::new(Builder(self.clone()));
         let building = |name, slots, slots_per_tenant| Lane {
@@ -95,6 +96,11 @@ impl Service {
             building(reports::SCHEDULED, crate::background::threads(), usize::MAX),
             delivering(delivery::MAIL, Mailer::CONNECTIONS, Mailer::CONNECTIONS),
             delivering(delivery::WEBHOOK, 32, 4),
+            Lane { handler: Arc::new(Herald(self.clone())), ..delivering(events::LANE, 8, 8) },
         ]
     }
+}
+
+async fn only_if(wanted: bool, part: impl Future<Output = Result<()>>) -> Result<()> {
+    if wanted { part.await } else { Ok(()) }
 }

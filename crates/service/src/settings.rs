@@ -68,6 +68,10 @@ impl Service {
             if edited.text == service.settings().text {
                 return Ok::<_, ServiceError>(false);
             }
+            if !service.settings().project().services.connects_like(&edited.project().services) {
+                let why = "the database, broker, storage and engine change only at a restart";
+                return Err(ServiceError::Broken(why.to_owned()));
+            }
             service.verify(&edited)?;
             *service.settings.write() = Arc::new(edited);
             Ok(true)
@@ -97,7 +101,7 @@ impl Service {
         let _watcher = watching.map_err(|error| {
             ServiceError::Unavailable(format!("cannot watch {}: {error}", Project::FILE_NAME))
         })?;
-        let (mut work, mut refusal) = (self.db.listen(Topic::Work)?, None);
+        let (mut work, mut refusal) = (self.db.listen_here(Topic::Work), None);
         loop {
             while matches!(tokio::time::timeout(SETTLE, edits.changed()).await, Ok(Ok(()))) {}
             let reloaded = self.reload().await.map_err(|error| error.to_string());
@@ -110,6 +114,9 @@ impl Service {
                     );
                 }
                 _ => {}
+            }
+            if refusal.is_none() && reloaded.is_err() {
+                work = self.db.listen(Topic::Work)?;
             }
             refusal = reloaded.err();
             // An edit that did not fit the stored rows may do so after a load, which announces work.

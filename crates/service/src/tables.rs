@@ -1,7 +1,7 @@
 //! Putting rows into tables, and querying them directly.
 
 use std::io::Write;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use jiff::civil::Date;
@@ -23,7 +23,7 @@ pub struct LoadRequest {
 pub struct Loaded {
     pub outcome: LoadOutcome,
     /// The file that holds the bad rows, if there were any.
-    pub rejects: Option<PathBuf>,
+    pub rejects: Option<String>,
 }
 
 /// The mark that holds a table's version, which reports that wait for its data wait on.
@@ -67,7 +67,7 @@ impl Service {
         Ok(loaded)
     }
 
-    fn keep_rejects(&self, table: &Table, outcome: &LoadOutcome) -> Result<Option<PathBuf>> {
+    fn keep_rejects(&self, table: &Table, outcome: &LoadOutcome) -> Result<Option<String>> {
         let mut rejects = outcome
             .files
             .iter()
@@ -85,7 +85,7 @@ impl Service {
             )?;
         }
         object.commit()?;
-        Ok(Some(self.folder.join(Self::STATE_FOLDER).join(name)))
+        Ok(Some(self.lake.storage().describe(&name)))
     }
 
     /// Wakes what waits for the table, then compacts and vacuums it.

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use shukei_db::sql;
-use shukei_jobs::{Worker, millis};
-
-use crate::reports::FILES_FOLDER;
 use crate::{Result, Service};
+use shukei_bus::Bus;
+use shukei_db::sql;
+use shukei_jobs::millis;
 
 const SWEEP_EVERY: Duration = Duration::from_mins(1);
 const CLEAN_EVERY: Duration = Duration::from_hours(1);
@@ -15,19 +14,27 @@ const ORPHAN_AGE: Duration = Duration::from_hours(2);
 const AUDIT_KEPT: Duration = Duration::from_hours(400 * 24);
 
 impl Service {
-    pub(crate) async fn keep_up(&self, worker: &Worker) -> Result<()> {
+    /// Never returns, unless it cannot start.
+    pub(crate) async fn keep_up(&self) -> Result<()> {
+        tokio::select! {
+            Err(error) = self.jobs.relay(&self.bus), if !self.bus.is_embedded() => Err(error.into()),
+            never = self.sweep_and_clean() => match never {},
+        }
+    }
+
+    async fn sweep_and_clean(&self) -> std::convert::Infallible {
         loop {
             let period =
                 SWEEP_EVERY.min(self.settings().project().retention).max(Duration::from_secs(1));
             self.clock.sleep_until(Some(self.clock.now() + period)).await;
-            if let Err(error) = self.sweep(worker).await.and(self.clean_if_due().await) {
+            if let Err(error) = self.sweep().await.and(self.clean_if_due().await) {
                 tracing::error!(%error, "upkeep failed, and will be tried again");
             }
         }
     }
 
-    async fn sweep(&self, worker: &Worker) -> Result<()> {
-        worker.sweep().await?;
+    async fn sweep(&self) -> Result<()> {
+        self.jobs.sweep().await?;
         // A load that died just after its commit told nobody.
         if self
             .jobs
@@ -50,7 +57,7 @@ impl Service {
             return Ok(());
         }
         let mut in_use = self.jobs.objects().await?;
-        let mut freed = Default::default();
+        let mut freed = std::collections::HashSet::new();
         if self.jobs.delete_finished_before(now - retention).await? > 0 {
             freed = std::mem::replace(&mut in_use, self.jobs.objects().await?);
         }
@@ -59,18 +66,16 @@ impl Service {
             let is_older = |modified, age| {
                 jiff::Timestamp::try_from(modified).is_ok_and(|modified| modified + age < now)
             };
-            for file in
-                storage.list(FILES_FOLDER)?.into_iter().filter(|file| !in_use.contains(&file.name))
-            {
-                if freed.contains(&file.name) || is_older(file.modified, ORPHAN_AGE) {
-                    storage.delete(&file.name)?;
-                }
-            }
-            Ok(())
+            let listed = storage.list(&service.reports_folder)?.into_iter();
+            let orphans =
+                listed.filter(|file| is_older(file.modified, ORPHAN_AGE)).map(|file| file.name);
+            let mut unused = orphans.chain(freed).filter(|name| !in_use.contains(name));
+            Ok(unused.try_for_each(|name| storage.delete(&name))?)
         });
         cleaning.await?;
+        Bus::forget_old(&self.db, now).await?;
         let old_entries = sql(
-            "DELETE FROM audit WHERE id < coalesce((SELECT id FROM audit WHERE at >= ? ORDER BY id LIMIT 1), 1 << 62)",
+            "DELETE FROM audit WHERE id < coalesce((SELECT id FROM audit WHERE at >= ? ORDER BY id LIMIT 1), 9223372036854775807)",
         );
         let unused_clocks = sql(
             "DELETE FROM clocks WHERE NOT EXISTS (SELECT 1 FROM schedules WHERE clock_id = clocks.id)",

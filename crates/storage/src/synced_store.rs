@@ -14,7 +14,7 @@ use object_store::{
     Result, UploadPart,
 };
 
-use crate::{create_folder, folder_of, sync_folder};
+use crate::disk::{create_folder, folder_of, sync_folder};
 
 #[derive(Debug, Default)]
 pub(crate) struct SyncedStore(LocalFileSystem);

@@ -27,7 +27,6 @@ use crate::{Lake, LakeError, Result, Snapshot};
 
 /// Where in its file a new row of a keyed table began. It is null for a stored row.
 const LINE_COLUMN: &str = "_shukei_line";
-const CONFLICT_RETRIES: usize = 20;
 
 #[derive(Debug, Clone, Default)]
 pub struct LoadOptions {
@@ -81,24 +80,14 @@ impl Lake {
     pub fn load(&self, load: &Load) -> Result<LoadOutcome> {
         Input::check_finished(load.inputs)?;
         let hashes = admission::hashes(load)?;
-        let _turn = self.write_turn(load.table)?;
-        for _ in 0..CONFLICT_RETRIES {
+        let loaded = self.change(load.table, || {
             let base = self.stored(load.table)?;
-            match self.load_onto(
-                &base,
-                load,
-                &Admission::decide(&base, load, &hashes)?,
-                &BTreeMap::new(),
-            ) {
-                Err(LakeError::Conflict) => {}
-                Err(LakeError::Io(cause)) => {
-                    let folder = self.scratch.parent().unwrap_or(&self.scratch).to_owned();
-                    return Err(LakeError::Store { table: load.table.name.clone(), folder, cause });
-                }
-                outcome => return outcome,
-            }
-        }
-        Err(LakeError::Conflict)
+            self.load_onto(&base, load, &Admission::decide(&base, load, &hashes)?, &BTreeMap::new())
+        });
+        loaded.map_err(|error| match error {
+            LakeError::Io(cause) => LakeError::Store { table: load.table.name.clone(), cause },
+            error => error,
+        })
     }
 
     /// `superseded` holds, by source, the days that a later export in the same load restates.

@@ -18,8 +18,8 @@ use crate::{Plan, Result, Tables};
 const EARLIER: &str = "$earlier";
 const ROW_COUNT: &str = "$rows";
 
-pub(super) struct Queries<'a> {
-    plan: &'a Plan,
+pub(crate) struct Queries<'a> {
+    pub plan: &'a Plan,
     /// The wide rows that pass the row filters.
     rows: LogicalPlanBuilder,
 }
@@ -70,13 +70,19 @@ impl<'a> Queries<'a> {
         Ok(Self { plan, rows: rows.project(kept.chain(dimensions).collect::<Vec<_>>())? })
     }
 
-    pub fn rows(&self) -> Result<LogicalPlan> {
+    /// The part that reads tables: the aggregates of each group, and then any of the total.
+    pub fn groupings(&self) -> Result<Vec<LogicalPlan>> {
+        let whole = self.plan.total_label.map(|_| self.whole());
+        std::iter::once(self.groups()).chain(whole).collect()
+    }
+
+    pub fn rows(&self, groups: LogicalPlan) -> Result<LogicalPlan> {
         let order = self
             .plan
             .order
             .iter()
             .map(|&(slot, descending)| column(name_of(slot)).sort(!descending, false));
-        let mut groups = self.passing_groups()?;
+        let mut groups = self.passing(groups)?;
         if !self.plan.order.is_empty() {
             groups = groups.sort(order)?;
         }
@@ -90,12 +96,21 @@ impl<'a> Queries<'a> {
     }
 
     /// One row that starts with the plan's metrics, or none if no group passes.
-    pub fn total(&self) -> Result<LogicalPlan> {
+    pub fn total(&self, whole: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(self.metrics(whole, Vec::new())?.build()?)
+    }
+
+    fn groups(&self) -> Result<LogicalPlan> {
+        self.aggregates(self.rows.clone(), self.dimensions().map(column).collect())
+    }
+
+    /// The aggregates of all the rows whose groups pass.
+    fn whole(&self) -> Result<LogicalPlan> {
         let mut rows = self.rows.clone();
         if !self.plan.group_filters.is_empty() {
             let own: Vec<String> = self.dimensions().collect();
             let passing: Vec<String> = own.iter().map(|name| format!("{name} passing")).collect();
-            let groups = self.passing_groups()?.project(
+            let groups = self.passing(self.groups()?)?.project(
                 own.iter().zip(&passing).map(|(own, passing)| column(own).alias(passing)),
             )?;
             let keys = |names: Vec<String>| {
@@ -109,23 +124,22 @@ impl<'a> Queries<'a> {
                 NullEquality::NullEqualsNull,
             )?;
         }
-        Ok(self.metrics(rows, Vec::new())?.build()?)
+        self.aggregates(rows, Vec::new())
     }
 
     fn dimensions(&self) -> impl Iterator<Item = String> {
         (0..self.plan.dimensions.len()).map(|position| name_of(Slot::Dimension(position)))
     }
 
-    fn passing_groups(&self) -> Result<LogicalPlanBuilder> {
-        let mut groups =
-            self.metrics(self.rows.clone(), self.dimensions().map(column).collect())?;
+    fn passing(&self, groups: LogicalPlan) -> Result<LogicalPlanBuilder> {
+        let mut groups = self.metrics(groups, self.dimensions().map(column).collect())?;
         for (metric, predicate) in &self.plan.group_filters {
             groups = groups.filter(predicate.logical(column(name_of(Slot::Metric(*metric))))?)?;
         }
         Ok(groups)
     }
 
-    fn metrics(&self, rows: LogicalPlanBuilder, by: Vec<Expr>) -> Result<LogicalPlanBuilder> {
+    fn aggregates(&self, rows: LogicalPlanBuilder, by: Vec<Expr>) -> Result<LogicalPlan> {
         let (plan, dataset) = (self.plan, &self.plan.dataset);
         let aggregates = plan.aggregates.iter().map(|&position| {
             dataset.aggregates[position]
@@ -134,8 +148,12 @@ impl<'a> Queries<'a> {
         });
         // With nothing to group by, SQL gives a row even for no rows, but an empty report has none.
         let row_count = by.is_empty().then(|| count(column(EARLIER)).alias(ROW_COUNT));
-        let mut groups = rows.aggregate(by.clone(), aggregates.chain(row_count))?;
-        let mut rest = by;
+        Ok(rows.aggregate(by, aggregates.chain(row_count))?.build()?)
+    }
+
+    fn metrics(&self, groups: LogicalPlan, by: Vec<Expr>) -> Result<LogicalPlanBuilder> {
+        let (plan, dataset) = (self.plan, &self.plan.dataset);
+        let (mut groups, mut rest) = (LogicalPlanBuilder::from(groups), by);
         if rest.is_empty() {
             groups = groups.filter(column(ROW_COUNT).gt(lit(0i64)))?;
             rest.push(column(ROW_COUNT));

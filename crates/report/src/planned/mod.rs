@@ -12,6 +12,7 @@ use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
 use futures::TryStreamExt;
+pub(crate) use logical::Queries;
 use provider::SnapshotTable;
 use shukei_expr::CheckedIntegers;
 use shukei_formats::write::{Heading, RowSink};
@@ -19,7 +20,7 @@ use shukei_lake::{Lake, Selection};
 use shukei_model::{Invalid, Project};
 use tokio::runtime::{Handle, Runtime};
 
-use crate::{Plan, ReportError, Result, Tables};
+use crate::{ReportError, Result};
 
 /// What the sorts of a report hold between them before they spill, and likewise its groupings.
 const REPORT_BYTES: usize = 16 << 20;
@@ -28,14 +29,14 @@ const SQL_BYTES: usize = 512 << 20;
 const MOST_THREADS: usize = 4;
 /// How many spill files are merged at once, each with a batch in memory.
 const MERGE_FAN_IN: usize = 16;
-const BATCH_ROWS: usize = 2048;
+pub(crate) const BATCH_ROWS: usize = 2048;
 
 pub(crate) struct Planner {
     lake: Arc<Lake>,
 }
 
 /// Queries compute on threads of their own, where they cannot hold up the server's.
-fn runtime() -> &'static Handle {
+pub(crate) fn runtime() -> &'static Handle {
     static RUNTIME: std::sync::LazyLock<Runtime> = std::sync::LazyLock::new(|| {
         tokio::runtime::Builder::new_multi_thread()
             .thread_name("datafusion")
@@ -166,30 +167,31 @@ impl Planner {
             );
         QueryResult::start(DataFrame::new(self.context(config, REPORT_BYTES)?.state(), plan))
     }
-}
-
-pub(crate) fn write(
-    planner: &Planner,
-    plan: &Plan,
-    tables: &Tables,
-    sink: &mut dyn RowSink,
-) -> Result<u64> {
-    let queries = logical::Queries::new(planner, plan, tables)?;
-    // The total comes first, since it is what a mix of units most often refuses.
-    let mut total = None;
-    if plan.total_label.is_some() {
-        // The groups that pass may be too many for a hash join, which cannot spill.
-        let config = SessionConfig::new()
-            .set_bool("datafusion.optimizer.prefer_hash_join", plan.group_filters.is_empty());
-        let mut result = planner.start(queries.total()?, config)?;
-        while let Some(batch) = result.next()? {
-            total = total.or(Some(batch).filter(|batch| batch.num_rows() > 0));
+    /// Finishes a report from its [`Queries::groupings`], or from what stands for them.
+    pub fn write(
+        &self,
+        queries: &Queries,
+        groupings: Vec<LogicalPlan>,
+        sink: &mut dyn RowSink,
+    ) -> Result<u64> {
+        let (plan, mut groupings) = (queries.plan, groupings.into_iter());
+        let groups = groupings.next().expect("a report has groups");
+        // The total comes first, since it is what a mix of units most often refuses.
+        let mut total = None;
+        if let Some(whole) = groupings.next() {
+            // The groups that pass may be too many for a hash join, which cannot spill.
+            let config = SessionConfig::new()
+                .set_bool("datafusion.optimizer.prefer_hash_join", plan.group_filters.is_empty());
+            let mut result = self.start(queries.total(whole)?, config)?;
+            while let Some(batch) = result.next()? {
+                total = total.or(Some(batch).filter(|batch| batch.num_rows() > 0));
+            }
         }
+        let config = SessionConfig::new().with_repartition_joins(false);
+        let rows = self.start(queries.rows(groups)?, config)?.write(sink)?;
+        if let Some(total) = total {
+            plan.write_total(total.columns(), sink)?;
+        }
+        Ok(rows)
     }
-    let config = SessionConfig::new().with_repartition_joins(false);
-    let rows = planner.start(queries.rows()?, config)?.write(sink)?;
-    if let Some(total) = total {
-        plan.write_total(total.columns(), sink)?;
-    }
-    Ok(rows)
 }

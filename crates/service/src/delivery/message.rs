@@ -2,7 +2,6 @@
 
 use shukei_deliver::{Attachment, DeliveryError, Letter, Preview};
 use shukei_jobs::JobId;
-use shukei_model::Days;
 
 use super::Parcel;
 use crate::reports::Report;
@@ -71,10 +70,12 @@ impl Service {
             }
             _ => {}
         }
-        let file =
-            self.open_file(report).map_err(|error| DeliveryError::Deferred(error.to_string()))?;
+        let file = self
+            .open_file(report)
+            .await
+            .map_err(|error| DeliveryError::Deferred(error.to_string()))?;
         if file.length <= most_bytes {
-            let is_small = file.is_small();
+            let is_small = file.is_at_hand;
             let read = move || {
                 file.chunks.collect::<std::io::Result<Vec<_>>>().map(|chunks| chunks.concat())
             };
@@ -107,28 +108,15 @@ impl Service {
         parcel: &Parcel,
         report: &Report,
     ) -> Result<(), DeliveryError> {
-        let (order, stored) =
-            (&report.order, report.stored.as_ref().filter(|_| parcel.failure.is_none()));
+        let has_succeeded = report.stored.is_some() && parcel.failure.is_none();
         let link =
-            if stored.is_some() { self.link_to(report).await.map_err(our_fault)? } else { None };
+            if has_succeeded { self.link_to(report).await.map_err(our_fault)? } else { None };
+        let mut data = report.outcome(parcel.failure.as_deref());
+        data["url"] = link.map(|(url, _)| url).into();
         let body = serde_json::json!({
-            "type": if stored.is_some() { "report.succeeded" } else { "report.failed" },
+            "type": if has_succeeded { "report.succeeded" } else { "report.failed" },
             "timestamp": report.job.finished_at.unwrap_or(report.job.created_at),
-            "data": {
-                "id": report.job.id,
-                "state": if stored.is_some() { "succeeded" } else { "dead" },
-                "dataset": order.request.dataset,
-                "accounts": order.scope.accounts,
-                "days": Some(order.scope.days).filter(|days| *days != Days::ALL),
-                "timezone": order.scope.zone,
-                "schedule": order.occurrence.as_ref().map(|occurrence| &occurrence.schedule),
-                "due_at": report.job.due_at,
-                "rows": stored.map(|stored| stored.rows),
-                "bytes": stored.map(|stored| stored.bytes),
-                "data_through": stored.and_then(|stored| stored.data_through),
-                "url": link.map(|(url, _)| url),
-                "error": parcel.failure,
-            },
+            "data": data,
         });
         let secret = self.webhook_key(report.job.owner).await.map_err(our_fault)?;
         self.settings()

@@ -4,23 +4,27 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use shukei_formats::write::FileWriter;
 use shukei_jobs::{Claim, Failure, Handler, Job, NewBatch, Outage, Output, Verdict};
 use shukei_lake::Snapshot;
-use shukei_report::{Answer, Plan, ReportError};
+use shukei_report::{Answer, Plan, ReportError, Written};
 use shukei_storage::NewObject;
 use tokio_util::sync::CancellationToken;
 
 use super::preview::Previewing;
-use super::{FILES_FOLDER, Order, Stored};
+use super::{Order, Stored};
 use crate::settings::Settings;
 use crate::tables::mark_of;
-use crate::{Caller, Service, delivery, to_json};
+use crate::{Caller, Service, delivery, events, to_json};
 
 /// How the note of a report that waits for its data begins.
 pub(super) const WAITING: &str = "complete data for";
+
+/// An order that cannot be read may be a newer release's, so for this long it is left to other workers.
+const UPGRADE_TIME: Duration = Duration::from_hours(1);
 
 pub(crate) struct Builder(pub Service);
 
@@ -57,7 +61,13 @@ impl Handler for Builder {
     }
 
     fn follow_ups(&self, claim: &Claim, verdicts: &[Verdict]) -> Vec<NewBatch> {
-        delivery::follow_ups(claim, verdicts)
+        let mut batches = delivery::follow_ups(claim, verdicts);
+        batches.extend(events::follow_up(
+            claim,
+            verdicts,
+            self.0.settings().project().services.publish_reports,
+        ));
+        batches
     }
 
     fn discard(&self, output: &Output) {
@@ -124,17 +134,21 @@ impl Batch<'_> {
         });
         outage.map_or(Ok(()), Err)?;
         if verdicts.iter().any(|verdict| matches!(verdict, Verdict::Done(output) if output.object.as_ref() == Some(&shared.name))) {
-            shared.object.commit()?;
             let mut fragments = fragments.into_iter().filter(|fragment| !fragment.is_empty());
-            fragments.try_for_each(|fragment| self.service.lake.storage().erase(&shared.name, fragment))?;
+            fragments.try_for_each(|fragment| shared.object.erase(fragment))?;
+            shared.object.commit()?;
         }
         Ok(verdicts)
     }
 
     fn prepare(&mut self, position: usize, job: &Job) -> Result<Ready, Box<Verdict>> {
         let fail = |why: String| Verdict::Fail(Failure::new(why));
-        let order: Order = serde_json::from_str(&job.payload)
-            .map_err(|error| fail(format!("the order is unreadable: {error}")))?;
+        let order: Order = serde_json::from_str(&job.payload).map_err(|error| {
+            match self.service.clock.now() < job.sent_at + UPGRADE_TIME {
+                true => Verdict::Later(Duration::from_secs(2)),
+                false => fail(format!("the order is unreadable: {error}")),
+            }
+        })?;
         order.fault.map_or(Ok(()), |fault| Err(fail(fault)))?;
         let caller = self
             .callers
@@ -203,7 +217,12 @@ impl Batch<'_> {
 
     /// Each attempt writes under new names, so a worker that lost its lease overwrites nothing.
     fn open(&self) -> io::Result<OpenObject> {
-        let name = format!("{FILES_FOLDER}/{}-{:016x}", self.claim.batch_id, rand::random::<u64>());
+        let name = format!(
+            "{}/{}-{:016x}",
+            self.service.reports_folder,
+            self.claim.batch_id,
+            rand::random::<u64>()
+        );
         Ok(OpenObject { object: self.service.lake.storage().create(&name)?, name })
     }
 
@@ -237,9 +256,9 @@ impl Batch<'_> {
                 FileWriter::new(&mut out, &plan.headings, plan.total_label, plan.output)?;
             let written = if report.is_mailed {
                 let mut previewing = Previewing::new(&mut file, &plan.headings);
-                (answer.write(&mut previewing)?, Some(to_json(&previewing.preview)))
+                (answer.write(&mut previewing, &self.abandon)?, Some(to_json(&previewing.preview)))
             } else {
-                (answer.write(&mut file)?, None)
+                (answer.write(&mut file, &self.abandon)?, None)
             };
             file.finish()?;
             Ok(written)
@@ -250,7 +269,7 @@ impl Batch<'_> {
                 "the file would be over the limit of {most} MiB; ask for fewer days or fields, or for compression"
             )));
         }
-        let (rows, handoff) = written?;
+        let (Written { rows, engine }, handoff) = written?;
         let stored = Stored {
             offset,
             bytes: into.object.length() - offset,
@@ -258,6 +277,7 @@ impl Batch<'_> {
             rows,
             versions,
             data_through,
+            engine,
         };
         Ok(Output { object: Some(into.name.clone()), result: Some(to_json(&stored)), handoff })
     }

@@ -15,14 +15,25 @@ pub struct Download {
     pub name: String,
     pub media_type: String,
     pub length: u64,
+    /// It is one chunk, which is read sooner than a thread is woken to read it.
+    pub is_at_hand: bool,
     /// Each is read when it is asked for, which blocks.
     pub chunks: Box<dyn Iterator<Item = io::Result<Bytes>> + Send>,
 }
 
-impl Download {
-    /// Whether it is one chunk, which is read sooner than a thread is woken to read it.
-    pub fn is_small(&self) -> bool {
-        self.length <= 1 << 16
+impl Report {
+    fn place(&self) -> Result<(&str, &Stored)> {
+        self.job.object.as_deref().zip(self.stored.as_ref()).ok_or_else(|| {
+            ServiceError::Conflict(format!(
+                "report {} is {}, so it has no file",
+                self.job.id,
+                self.job.state.name()
+            ))
+        })
+    }
+
+    fn file_name(&self) -> String {
+        self.order.file_name(self.job.id, self.job.due_at)
     }
 }
 
@@ -37,28 +48,47 @@ impl Service {
         report: &Report,
         action: &'static str,
     ) -> Result<Download> {
-        let download = self.open_file(report)?;
+        let download = self.open_file(report).await?;
         self.db
             .execute(self.entry(caller, action, report.order.summary()).about(report.job.id))
             .await?;
         Ok(download)
     }
 
-    pub(crate) fn open_file(&self, report: &Report) -> Result<Download> {
-        let job = &report.job;
-        let Some((object, stored)) = job.object.as_ref().zip(report.stored.as_ref()) else {
-            return Err(ServiceError::Conflict(format!(
-                "report {} is {}, so it has no file",
-                job.id,
-                job.state.name()
-            )));
-        };
+    /// A file that is missing is an error here, before any of an answer has been sent.
+    pub(crate) async fn open_file(&self, report: &Report) -> Result<Download> {
+        let (name, stored) = report.place()?;
+        let (mut object, range) = (self.lake.storage().open(name)?, stored.range());
+        if object.is_remote() {
+            let range = range.clone();
+            object = crate::off_thread(move || object.prefetched(range)).await?;
+        }
         Ok(Download {
-            name: report.order.file_name(job.id, job.due_at),
+            name: report.file_name(),
             media_type: WriteOptions::of(&report.order.request).media_type(),
             length: stored.bytes,
-            chunks: Box::new(self.lake.storage().open(object)?.chunks(stored.range())),
+            is_at_hand: stored.bytes <= 1 << 16,
+            chunks: Box::new(object.chunks(range)),
         })
+    }
+
+    /// Writes reports that share an object, which is fetched once.
+    fn export(&self, neighbours: &[Report], folder: &Path) -> Result<()> {
+        let ranges = neighbours
+            .iter()
+            .map(|report| Ok(report.place()?.1.range()))
+            .collect::<Result<Vec<_>>>()?;
+        let all = ranges
+            .iter()
+            .cloned()
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+            .unwrap_or_default();
+        let object = self.lake.storage().open(neighbours[0].place()?.0)?.prefetched(all)?;
+        for (report, range) in neighbours.iter().zip(ranges) {
+            let mut file = File::create(folder.join(report.file_name()))?;
+            object.clone().chunks(range).try_for_each(|chunk| file.write_all(&chunk?))?;
+        }
+        Ok(())
     }
 
     /// Cancels a report that is unfinished, and removes one that is finished.
@@ -102,13 +132,8 @@ impl Service {
             count += page.items.len();
             let folder = folder.to_owned();
             let written = self.blocking(move |service| {
-                page.items.iter().try_for_each(|report| {
-                    let mut download = service.open_file(report)?;
-                    let mut file = File::create(folder.join(&download.name))?;
-                    Ok::<_, ServiceError>(
-                        download.chunks.try_for_each(|chunk| file.write_all(&chunk?))?,
-                    )
-                })
+                let mut together = page.items.chunk_by(|a, b| a.job.object == b.job.object);
+                together.try_for_each(|neighbours| service.export(neighbours, &folder))
             });
             written.await?;
             paging.cursor = page.next;

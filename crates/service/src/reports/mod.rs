@@ -14,16 +14,16 @@ use jiff::civil::Date;
 pub(crate) use order::{Occurrence, Order, Stored};
 use serde::Serialize;
 use shukei_jobs::{JobFilter, JobId, JobRecord, NewBatch, NewJob, State};
-use shukei_model::{Days, Invalid, ReportRequest, Zone, limits};
+use shukei_model::{Days, EngineName, Invalid, ReportRequest, Zone, limits};
 use shukei_report::{Answer, Plan, Versions};
 
 use crate::access::{default_zone, scope_at};
+use crate::events::Origin;
 use crate::{Caller, Page, Paging, Result, Service, ServiceError, to_json};
 
 pub(crate) const ON_DEMAND: &str = "report.on_demand";
 pub(crate) const SCHEDULED: &str = "report.scheduled";
 pub(crate) const LANES: &str = "report.";
-pub(crate) const FILES_FOLDER: &str = "reports";
 
 #[derive(Debug, Serialize, utoipa::ToSchema)]
 pub struct ReportView {
@@ -51,6 +51,8 @@ pub struct ReportView {
     /// By table, the version that was read.
     #[schema(value_type = Option<std::collections::BTreeMap<String, u64>>)]
     pub versions: Option<Versions>,
+    /// What computed it.
+    pub engine: Option<EngineName>,
     /// The latest day that was complete in its tables when it was built.
     #[schema(value_type = Option<String>, format = Date)]
     pub data_through: Option<Date>,
@@ -74,6 +76,25 @@ impl Report {
     /// An agency that has lost a client loses the reports on it too.
     pub fn is_visible_to(&self, caller: &Caller) -> bool {
         caller.may_manage(self.job.owner) && caller.covers(self.order.scope.accounts.as_deref())
+    }
+
+    /// What webhooks and events say of it, once it has succeeded or has failed for that reason.
+    pub fn outcome(&self, failure: Option<&str>) -> serde_json::Value {
+        let (order, stored) = (&self.order, self.stored.as_ref().filter(|_| failure.is_none()));
+        serde_json::json!({
+            "id": self.job.id,
+            "state": if stored.is_some() { "succeeded" } else { "dead" },
+            "dataset": order.request.dataset,
+            "accounts": order.scope.accounts,
+            "days": Some(order.scope.days).filter(|days| *days != Days::ALL),
+            "timezone": order.scope.zone,
+            "schedule": order.occurrence.as_ref().map(|occurrence| &occurrence.schedule),
+            "due_at": self.job.due_at,
+            "rows": stored.map(|stored| stored.rows),
+            "bytes": stored.map(|stored| stored.bytes),
+            "data_through": stored.and_then(|stored| stored.data_through),
+            "error": failure,
+        })
     }
 
     pub fn view(self, caller: &Caller) -> ReportView {
@@ -100,6 +121,7 @@ impl Report {
             rows: stored.as_ref().map(|stored| stored.rows),
             bytes: stored.as_ref().map(|stored| stored.bytes),
             data_through: stored.as_ref().and_then(|stored| stored.data_through),
+            engine: stored.as_ref().map(|stored| stored.engine),
             versions: stored.map(|stored| stored.versions),
             waiting_for,
             error,
@@ -152,7 +174,22 @@ impl Service {
             )
             .into());
         }
-        let once_key = idempotency_key.map(|key| format!("key {} {key}", caller.owner));
+        self.order(
+            caller,
+            request,
+            idempotency_key.map(|key| format!("key {} {key}", caller.owner)),
+            None,
+        )
+        .await
+    }
+
+    pub(crate) async fn order(
+        &self,
+        caller: &Caller,
+        request: ReportRequest,
+        once_key: Option<String>,
+        origin: Option<Origin>,
+    ) -> Result<JobId> {
         if let Some(earlier) = self.earlier_submission(once_key.as_deref(), &request).await? {
             return Ok(earlier);
         }
@@ -173,6 +210,7 @@ impl Service {
             scope,
             occurrence: None,
             fault: None,
+            origin,
         };
         let entry = self.entry(caller, "report.requested", order.summary());
         let job = NewJob {

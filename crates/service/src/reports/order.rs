@@ -5,7 +5,7 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use shukei_formats::write::WriteOptions;
 use shukei_jobs::JobId;
-use shukei_model::{Deliver, ReportRequest};
+use shukei_model::{Deliver, EngineName, ReportRequest};
 use shukei_report::{Scope, Versions};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub(crate) struct Order {
     /// where its owner can see.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<crate::events::Origin>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,6 +45,8 @@ pub(crate) struct Stored {
     pub rows: u64,
     pub versions: Versions,
     pub data_through: Option<Date>,
+    #[serde(default, skip_serializing_if = "EngineName::is_embedded")]
+    pub engine: EngineName,
 }
 
 impl Stored {

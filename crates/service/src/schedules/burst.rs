@@ -64,7 +64,7 @@ impl Service {
         caller.require_admin()?;
         let (stop, transactions) = (self.stopping.child_token(), self.db.transactions());
         let (notify, trouble) = watch::channel(Trouble::default());
-        let working = self.work(stop.clone(), move |event| match event {
+        let working = self.work(None, stop.clone(), move |event| match event {
             Event::Outage(why) => notify.send_modify(|trouble| trouble.outage = Some(why.to_owned())),
             Event::Completed { claim, verdicts } => {
                 let is_down = |verdict: &Verdict| matches!(verdict, Verdict::Retry(failure) if failure.detail.is_some());
@@ -87,7 +87,8 @@ impl Service {
             let left = self.see_out(&fired, wait_for_data, trouble, progress).await?;
             Ok::<_, ServiceError>((fired, left))
         };
-        let (worked, burst) = tokio::join!(working, bursting);
+        let (worked, burst, _) =
+            tokio::join!(working, bursting, stop.run_until_cancelled(self.keep_up()));
         let (fired, left) = worked.and(burst)?;
         let mut summary = BurstSummary {
             fired: fired.jobs,

@@ -133,6 +133,7 @@ impl Context {
             }),
             recipients,
             fault: part.fault.clone(),
+            origin: None,
         };
         let once_key = Some(format!("{}{:08x} {account}", key_prefix(due, part.zone), schedule.id));
         NewJob {

@@ -29,7 +29,8 @@ fn neighbourhood(definition: &ScheduleRequest, caller: &Caller) -> String {
         Some(id) if id.len() < 20 && id.bytes().all(|byte| byte.is_ascii_digit()) => {
             format!("{}{id}", char::from(b'A' + id.len() as u8))
         }
-        id => id.cloned().unwrap_or_default(),
+        // An index holds only so much.
+        id => id.map(|id| id.chars().take(100).collect()).unwrap_or_default(),
     }
 }
 
