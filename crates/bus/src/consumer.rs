@@ -1,6 +1,7 @@
 //! A member of a group, as its user sees it: the same on every broker, and never disconnected for long.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -28,19 +29,42 @@ pub enum Incoming {
 /// Dropped without an acknowledgement, it comes again, as do those after it.
 pub struct Delivery {
     pub message: Message,
-    handled: oneshot::Sender<()>,
-    dead_letters: Arc<(Arc<dyn Binder>, Destination)>,
+    receipt: Receipt,
+}
+
+/// From joining the group to leaving it.
+struct Session {
+    dead_letters: (Arc<dyn Binder>, Destination),
+    /// A message has been given back, so those behind it must not overtake it.
+    is_spoilt: AtomicBool,
+}
+
+struct Receipt {
+    handled: Option<oneshot::Sender<()>>,
+    session: Arc<Session>,
+}
+
+impl Receipt {
+    fn is_awaited(&self) -> bool {
+        self.handled.as_ref().is_some_and(|handled| !handled.is_closed())
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        self.session.is_spoilt.fetch_or(self.is_awaited(), Ordering::SeqCst);
+    }
 }
 
 impl Delivery {
     /// Call it only once the message's effect is durable.
-    pub fn ack(self) {
-        let _ = self.handled.send(());
+    pub fn ack(mut self) {
+        let _ = self.receipt.handled.take().map(|handled| handled.send(()));
     }
 
     /// Sets aside a message that can never be handled, and acknowledges it once the copy is durable.
     pub async fn dead_letter(mut self, why: &str) -> Result<()> {
-        let (binder, destination) = &*self.dead_letters;
+        let (binder, destination) = &self.receipt.session.dead_letters;
         self.message
             .headers
             .insert("error".to_owned(), why[..why.floor_char_boundary(1000)].to_owned());
@@ -54,7 +78,7 @@ impl Delivery {
 /// Where a binder puts what it receives.
 pub(crate) struct Inlet {
     incoming: mpsc::UnboundedSender<Incoming>,
-    dead_letters: Arc<(Arc<dyn Binder>, Destination)>,
+    session: Arc<Session>,
 }
 
 impl Inlet {
@@ -70,7 +94,10 @@ impl Inlet {
         receipt: R,
     ) -> impl Future<Output = Result<R>> + use<R> {
         let (handled, outcome) = oneshot::channel();
-        let delivery = Delivery { message, handled, dead_letters: self.dead_letters.clone() };
+        let delivery = Delivery {
+            message,
+            receipt: Receipt { handled: Some(handled), session: self.session.clone() },
+        };
         let _ = self.incoming.send(Incoming::Message(delivery));
         outcome.map(|outcome| {
             outcome.map(|()| receipt).map_err(|_| BusError::unavailable("a message was given back"))
@@ -89,10 +116,8 @@ impl Consumer {
         group: Group,
     ) -> Self {
         let (sender, incoming) = mpsc::unbounded_channel();
-        let dead_letters = Arc::new((binder.clone(), group.dead_letters()));
-        let members = std::iter::once(binder).chain(previous).map(|binder| {
-            let inlet = Inlet { incoming: sender.clone(), dead_letters: dead_letters.clone() };
-            tokio::spawn(stay_joined(binder.clone(), group.clone(), inlet))
+        let members = std::iter::once(binder).chain(previous).map(|from| {
+            tokio::spawn(stay_joined(from.clone(), binder.clone(), group.clone(), sender.clone()))
         });
         Self { members: members.collect(), incoming }
     }
@@ -101,7 +126,9 @@ impl Consumer {
     pub async fn next(&mut self) -> Incoming {
         loop {
             match self.incoming.recv().await.expect("members run until the consumer is closed") {
-                Incoming::Message(withdrawn) if withdrawn.handled.is_closed() => {}
+                Incoming::Message(Delivery { receipt, .. })
+                    if !receipt.is_awaited()
+                        || receipt.session.is_spoilt.load(Ordering::SeqCst) => {}
                 incoming => return incoming,
             }
         }
@@ -123,10 +150,20 @@ impl Consumer {
     }
 }
 
-async fn stay_joined(binder: Arc<dyn Binder>, group: Group, inlet: Inlet) {
+async fn stay_joined(
+    binder: Arc<dyn Binder>,
+    publisher: Arc<dyn Binder>,
+    group: Group,
+    incoming: mpsc::UnboundedSender<Incoming>,
+) {
     let mut delay = FIRST_RETRY;
     loop {
-        let began = Instant::now();
+        let session = Session {
+            dead_letters: (publisher.clone(), group.dead_letters()),
+            is_spoilt: false.into(),
+        };
+        let (inlet, began) =
+            (Inlet { incoming: incoming.clone(), session: session.into() }, Instant::now());
         let (Err(error), false) =
             (binder.consume(&group, &inlet).await, inlet.incoming.is_closed())
         else {

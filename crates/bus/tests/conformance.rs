@@ -153,8 +153,10 @@ async fn a_message_that_is_given_back_comes_again(broker: Broker) {
     let mut member = broker.bus.subscribe(broker.group("fickle", true, 10).await);
     broker.publish(0..2, 1).await;
     drop(member.next_message().await);
-    while handle(std::slice::from_mut(&mut member), 1).await != [0] {}
-    assert_eq!(number(&member.next_message().await.message), 1);
+    let mut members = [member];
+    assert_eq!(handle(&mut members, 1).await, [0]);
+    broker.publish(2..3, 1).await;
+    assert_eq!(handle(&mut members, 2).await, [1, 2]);
 }
 
 async fn messages_are_replayed_from_an_offset_or_a_time_and_then_followed(broker: Broker) {
@@ -242,7 +244,7 @@ macro_rules! suite {
                     $(#[$needs])?
                     async fn $check() {
                         let checking = super::$check(super::Broker::new($database, $broker).await);
-                        super::timeout(super::Duration::from_secs(90), checking).await.expect("it is stuck");
+                        super::timeout(super::Duration::from_secs(60), checking).await.expect("it is stuck");
                     }
                 };
             }

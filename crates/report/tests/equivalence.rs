@@ -55,7 +55,9 @@ datasets:
       typical: median(clicks)
       first_device: min(device)
       mean: {sql: avg(cost), decimals: 3}
-      odd: sum(greatest(floor(cost / -7), ceil(coalesce(nullif(clicks, 3), cost) / 3) - 9) + round(cost / clicks, 1) * 1.1)
+      odd:
+        sql: sum(greatest(floor(cost / -7), ceil(coalesce(nullif(clicks, 3), cost) / 3) - 9) + round(cost / clicks, 1) * 1.1)
+        decimals: 3
   events:
     table: events
     dimensions: {device: device}

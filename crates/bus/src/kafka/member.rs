@@ -9,8 +9,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance, Stre
 use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
-use super::offsets::Offsets;
 use super::message_of;
+use super::offsets::Offsets;
 use crate::consumer::Inlet;
 use crate::{ANSWER_TIME, Result};
 

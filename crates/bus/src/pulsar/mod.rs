@@ -104,7 +104,10 @@ impl Pulsar {
     async fn connect(&self) -> Result<Client> {
         let mut failures = Vec::new();
         for url in &self.urls {
-            let once = pulsar::ConnectionRetryOptions { max_retries: 0, ..Default::default() };
+            // The client's own pings would cancel a consumer's, since it keeps track of only one.
+            let keep_alive = Duration::from_hours(24);
+            let once =
+                pulsar::ConnectionRetryOptions { max_retries: 0, keep_alive, ..Default::default() };
             let mut client = Client::builder(url, TokioExecutor)
                 .with_connection_retry_options(once)
                 .with_outbound_channel_size(2 * UNCONFIRMED_MESSAGES);
@@ -140,6 +143,8 @@ impl Pulsar {
     ) -> Result<Consumer> {
         let consumer = self.connect().await?.consumer().with_topic(self.topic(destination));
         let consumer = consumer.with_subscription(subscription).with_subscription_type(kind);
+        // pulsar-lite tells consumers apart by their ids alone, even across processes.
+        let consumer = consumer.with_consumer_id(rand::random::<u32>().into());
         let consumer = consumer
             .with_batch_size(prefetch)
             .with_options(options.with_receiver_queue_size(prefetch));
@@ -253,7 +258,11 @@ impl Binder for Pulsar {
         // By partition, its last entry.
         let mut lasts = HashMap::new();
         if !follows {
-            let ids = in_time(async { Ok(consumer.get_last_message_id().await?) }).await?;
+            let ids = match in_time(async { Ok(consumer.get_last_message_id().await?) }).await {
+                // Where Pulsar gives the entry -1, pulsar-lite fails.
+                Err(error) if error.to_string().contains("has no messages") => Vec::new(),
+                ids => ids?,
+            };
             lasts.extend(
                 ids.iter()
                     .filter(|id| id.entry_id as i64 >= 0)
