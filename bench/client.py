@@ -1,0 +1,88 @@
+"""A customer's side of the HTTP API."""
+
+import json
+import threading
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
+from itertools import count
+
+from cluster import Json, until
+
+
+class CallFailed(Exception):
+    pass
+
+
+def call(
+    port: int, method: str, path: str, body: Json | None, headers: dict[str, str], seconds: float
+) -> bytes:
+    with closing(HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
+        try:
+            connection.request(method, path, json.dumps(body).encode() if body else None, headers)
+            response = connection.getresponse()
+            answer = response.read()
+        except (OSError, HTTPException) as error:
+            raise CallFailed(f"{method} {path}: {error!r}") from error
+    if response.status >= 300:
+        raise CallFailed(f"{method} {path}: {response.status} {answer.decode()}")
+    return answer
+
+
+class Api:
+    def __init__(self, port: int, key: str) -> None:
+        self.port, self.key = port, key
+
+    def choose(self) -> int:
+        return self.port
+
+    def call(self, method: str, path: str, body: Json | None = None, **headers: str) -> bytes:
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        named["authorization"] = f"Bearer {self.key}"
+        return call(self.choose(), method, path, body, named, 90)
+
+    def submit(self, request: Json, wait: int = 0, **headers: str) -> Json:
+        if wait:
+            headers["prefer"] = f"wait={wait}"
+        return dict(json.loads(self.call("POST", "/v1/reports", request, **headers)))
+
+    def report(self, number: int, wait: int = 0) -> Json:
+        headers = {"prefer": f"wait={wait}"} if wait else {}
+        return dict(json.loads(self.call("GET", f"/v1/reports/{number}", None, **headers)))
+
+    def file(self, number: int) -> bytes:
+        return self.call("GET", f"/v1/reports/{number}/file")
+
+    def fetch(self, request: Json) -> bytes:
+        return self.file(self.submit(request, wait=60)["id"])
+
+
+class Balancer(Api):
+    """Takes turns among the processes that were ready at the last look. It retries nothing."""
+
+    def __init__(self, ports: list[int], key: str) -> None:
+        self.ports, self.key = ports, key
+        self.ready: list[int] = []
+        self.turns = count()
+        self.closed = threading.Event()
+        threading.Thread(target=self.watch, daemon=True).start()
+        until("the API to be ready", lambda: self.ready == ports)
+
+    def close(self) -> None:
+        self.closed.set()
+
+    def watch(self) -> None:
+        while not self.closed.wait(0.1):
+            self.ready = [port for port in list(self.ports) if is_ready(port)]
+
+    def choose(self) -> int:
+        if not (ready := self.ready):
+            raise CallFailed("no process is ready")
+        return ready[next(self.turns) % len(ready)]
+
+
+def is_ready(port: int) -> bool:
+    try:
+        call(port, "GET", "/readyz", None, {}, 5)
+    except CallFailed:
+        return False
+    return True
