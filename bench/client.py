@@ -49,11 +49,20 @@ class Api:
         headers = {"prefer": f"wait={wait}"} if wait else {}
         return dict(json.loads(self.call("GET", f"/v1/reports/{number}", None, **headers)))
 
+    def finished(self, number: int, seconds: float = 120) -> Json:
+        def look() -> Json | None:
+            report = self.report(number, wait=5)
+            return report if report["finished_at"] else None
+
+        return until(f"report {number}", look, seconds, pause=0)
+
     def file(self, number: int) -> bytes:
         return self.call("GET", f"/v1/reports/{number}/file")
 
     def fetch(self, request: Json) -> bytes:
-        return self.file(self.submit(request, wait=60)["id"])
+        if not (report := self.submit(request, wait=5))["finished_at"]:
+            self.finished(report["id"])
+        return self.file(report["id"])
 
 
 class Balancer(Api):

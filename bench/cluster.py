@@ -30,8 +30,14 @@ class Process(subprocess.Popen[bytes]):
     def __init__(self, command: list[str], environment: Settings, host: str, log: Path) -> None:
         self.host, self.log, self.output = host, log, log.with_suffix(".out")
         with log.open("w") as errors, self.output.open("w") as output:
+            # A group of its own, since an orphaned group with a paused member is sent SIGHUP.
             super().__init__(
-                command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=errors
+                command,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                process_group=0,
             )
 
     def logged(self, message: str) -> list[Json]:

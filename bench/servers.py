@@ -127,6 +127,10 @@ def rabbitmq() -> Iterator[str]:
         rabbitmqctl("delete_vhost", name)
 
 
+def vhost(url: str) -> str:
+    return urlsplit(url).path[1:]
+
+
 def pulsar() -> str:
     return with_path(address("PULSAR"), f"public/{fresh_name()}")
 
@@ -134,7 +138,8 @@ def pulsar() -> str:
 @contextmanager
 def kafka_stand_in() -> Iterator[tuple[str, int]]:
     """Its address and its process id."""
-    with subprocess.Popen([os.environ["SHUKEI_KAFKA_STAND_IN"]], stdout=subprocess.PIPE) as server:
+    program = os.environ["SHUKEI_KAFKA_STAND_IN"]
+    with subprocess.Popen([program], stdout=subprocess.PIPE, process_group=0) as server:
         try:
             assert server.stdout
             yield server.stdout.readline().decode().strip(), server.pid
