@@ -148,6 +148,8 @@ def throughput(cluster: Cluster, messages: int) -> Json:
     """Publishing here declares the group. Taking is timed from the first message, once joined."""
     bodies = "".join(f"m{n}".ljust(BODY_BYTES, ".") + "\n" for n in range(messages))
     publishing = seconds(lambda: cluster.run("bus", "publish", "shukei.requests", stdin=bodies))
+    # This much of that is starting and connecting, which takes Kafka's stand-in two seconds.
+    starting = seconds(lambda: cluster.run("bus", "publish", "warm.up", "one"))
     words = ["bus", "tail", "shukei.requests", "--group", "shukei", "--count", messages]
     command, environment = cluster.command("main", words), cluster.environment({})
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as tail:
@@ -156,7 +158,8 @@ def throughput(cluster: Cluster, messages: int) -> Json:
         lines, taking = [first, *tail.stdout], time.perf_counter() - start
     if tail.returncode != 0 or len({json.loads(line)["body"] for line in lines}) != messages:
         sys.exit("messages were lost or repeated")
-    return {"published_per_s": messages / publishing, "taken_per_s": messages / taking}
+    rates = {"published_per_s": messages / publishing, "taken_per_s": messages / taking}
+    return rates | {"publish_all_s": publishing, "publish_one_s": starting}
 
 
 def latency(cluster: Cluster, accounts: list[str], reports: int) -> Json:
