@@ -37,6 +37,9 @@ pub struct Destination {
 }
 
 impl Destination {
+    pub fn at(output: Option<PathBuf>) -> Self {
+        Self { output, ..Default::default() }
+    }
     /// Sets a request's format from the flags, or else from the file's name.
     pub fn apply_to(&self, request: &mut shukei_model::ReportRequest) {
         let name = self
@@ -136,7 +139,7 @@ fn table<'a>(headings: impl Iterator<Item = &'a str>) -> Table {
 }
 
 /// A customer's text must not steer the operator's terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 

@@ -4,9 +4,11 @@ mod bus;
 mod jobs;
 mod keys;
 pub mod load;
+mod pipelines;
 pub mod report;
 pub mod schedules;
 mod serve;
+mod tables;
 
 use std::path::PathBuf;
 
@@ -50,6 +52,19 @@ pub enum InProject {
         #[arg(long)]
         account: Option<String>,
     },
+    /// Look at tables and their versions, and undo a load
+    #[command(subcommand)]
+    Tables(tables::Tables),
+    /// Run a pipeline and wait for it
+    Run(pipelines::Run),
+    /// Run a pipeline for each date of a range
+    Backfill(pipelines::Backfill),
+    /// Look at what pipelines have done
+    #[command(subcommand)]
+    Runs(pipelines::Runs),
+    /// Look at pipelines
+    #[command(subcommand)]
+    Pipelines(pipelines::Pipelines),
     /// Define and run scheduled reports
     #[command(subcommand)]
     Schedules(schedules::Schedules),
@@ -102,6 +117,11 @@ impl InProject {
                 eprintln!("{date} is complete in {table}.");
                 Ok(())
             }
+            Self::Tables(command) => command.run(&service).await,
+            Self::Run(run) => run.run(&service).await,
+            Self::Backfill(backfill) => backfill.run(&service).await,
+            Self::Runs(command) => command.run(&service).await,
+            Self::Pipelines(command) => command.run(&service).await,
             Self::Schedules(command) => command.run(&service).await,
             Self::Reports(command) => command.run(&service).await,
             Self::Jobs(command) => command.run(&service).await,
@@ -146,7 +166,7 @@ async fn check(service: &Service) -> Result<()> {
 async fn list_fields(service: &Service, listing: Listing) -> Result<()> {
     let fields = async |_: &_| {
         let mut items = Vec::new();
-        for dataset in service.datasets(OPERATOR)? {
+        for dataset in service.datasets(OPERATOR).await? {
             for (role, fields) in [("dimension", &dataset.dimensions), ("metric", &dataset.metrics)]
             {
                 items.extend(fields.iter().map(|field| serde_json::json!({"dataset": dataset.name, "field": field.name, "role": role, "type": field.kind, "label": field.label})));

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use jiff::civil::Date;
 use shukei_formats::write::WriteOptions;
 use shukei_jobs::State;
 use shukei_model::{
     Accounts, Compare, Filter, Language, NamedRange, Op, ReportRequest, Scalar, Zone, from_word,
 };
-use shukei_service::Service;
+use shukei_service::{Page, Plan, RestatedFilter, Service};
 
 use super::OPERATOR;
 use crate::output::{Destination, Listing, count, print_json};
@@ -59,6 +60,9 @@ pub struct Report {
     /// Put labels in the header: en or ja
     #[arg(long, value_parser = from_word::<Language>)]
     language: Option<Language>,
+    /// Read the tables as they were known then, such as 2026-10-01T06:00:00Z
+    #[arg(long, value_name = "TIME")]
+    as_of: Option<Timestamp>,
     #[command(flatten)]
     destination: Destination,
 }
@@ -98,36 +102,43 @@ impl Report {
             limit: self.limit,
             totals: self.totals,
             language: self.language,
+            as_of: self.as_of,
             ..Default::default()
         };
         let destination = self.destination;
         destination.apply_to(&mut request);
-        let plan = service.plan(OPERATOR, &request).await?;
-        tokio::task::spawn_blocking(move || {
-            service.build_now(&plan, |answer| {
-                let data_through = answer.tables.complete_through(&plan.scope);
-                let rows =
-                    destination.write(&plan.headings, plan.total_label, plan.output, |sink| {
-                        Ok(answer.write(sink, service.stopping())?.rows)
-                    })?;
-                let through = data_through
-                    .map(|day| format!("; the data is complete through {day}"))
-                    .unwrap_or_default();
-                if let Some(path) = &destination.output {
-                    eprintln!("Wrote {} to {}{through}.", count(rows, "row"), path.display());
-                } else if std::io::stderr().is_terminal() {
-                    eprintln!("{} for {}{through}.", count(rows, "row"), plan.scope.days);
-                }
-                Ok(())
-            })
-        })
-        .await?
+        build(service.plan(OPERATOR, &request).await?, service, destination).await
     }
+}
+
+async fn build(plan: Plan, service: Service, destination: Destination) -> Result<()> {
+    tokio::task::spawn_blocking(move || {
+        service.build_now(&plan, |answer| {
+            let data_through = answer.tables.complete_through(&plan.scope);
+            let rows =
+                destination.write(&plan.headings, plan.total_label, plan.output, |sink| {
+                    Ok(answer.write(sink, service.stopping())?.rows)
+                })?;
+            let through = data_through
+                .map(|day| format!("; the data is complete through {day}"))
+                .unwrap_or_default();
+            if let Some(path) = &destination.output {
+                eprintln!("Wrote {} to {}{through}.", count(rows, "row"), path.display());
+            } else if std::io::stderr().is_terminal() {
+                eprintln!("{} for {}{through}.", count(rows, "row"), plan.scope.days);
+            }
+            Ok(())
+        })
+    })
+    .await?
 }
 
 #[derive(clap::Args)]
 pub struct Sql {
     query: String,
+    /// Read the tables as they were known then, such as 2026-10-01T06:00:00Z
+    #[arg(long, value_name = "TIME")]
+    as_of: Option<Timestamp>,
     #[command(flatten)]
     destination: Destination,
 }
@@ -138,7 +149,7 @@ impl Sql {
         self.destination.apply_to(&mut output);
         output.check_output()?;
         tokio::task::spawn_blocking(move || {
-            let result = service.sql(OPERATOR, &self.query)?;
+            let result = service.sql(OPERATOR, self.query, self.as_of)?;
             self.destination
                 .write(&result.headings.clone(), None, WriteOptions::of(&output), |sink| {
                     Ok(result.write(sink)?)
@@ -166,6 +177,41 @@ pub enum Reports {
         #[arg(value_name = "DIR")]
         into: PathBuf,
     },
+    /// Build a report again exactly as it was, from the definitions and table versions of that time
+    Rerun {
+        id: i64,
+        /// [default: standard output]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// List the delivered reports whose figures have changed since
+    Restated {
+        #[command(flatten)]
+        filter: Which,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Build and deliver those reports again
+    Reissue(Which),
+}
+
+#[derive(clap::Args)]
+pub struct Which {
+    /// Those that were not mailed or posted to anyone, too
+    #[arg(long)]
+    all: bool,
+    /// Only those that cover a day from this one on
+    #[arg(long, value_name = "DATE")]
+    from: Option<Date>,
+    /// Only those that cover a day up to this one
+    #[arg(long, value_name = "DATE")]
+    to: Option<Date>,
+}
+
+impl From<Which> for RestatedFilter {
+    fn from(Which { all, from, to }: Which) -> Self {
+        Self { all, from, to }
+    }
 }
 
 pub const REPORT_COLUMNS: [&str; 9] = [
@@ -191,6 +237,45 @@ impl Reports {
                     .await
             }
             Self::Show { id } => print_json(&service.report(OPERATOR, id, Duration::ZERO).await?),
+            Self::Rerun { id, output } => {
+                build(
+                    service.plan_as_it_was(OPERATOR, id).await?,
+                    service.clone(),
+                    Destination::at(output),
+                )
+                .await
+            }
+            Self::Restated { filter, listing } => {
+                let filter = filter.into();
+                let all = async |_: &_| {
+                    Ok(Page {
+                        items: service.restated_reports(OPERATOR, &filter).await?,
+                        next: None,
+                    })
+                };
+                listing
+                    .print(
+                        &[
+                            "id",
+                            "schedule",
+                            "request/dataset",
+                            "accounts",
+                            "days/from",
+                            "days/to",
+                            "finished_at",
+                        ],
+                        all,
+                    )
+                    .await
+            }
+            Self::Reissue(filter) => {
+                let reports =
+                    count(service.reissue_reports(OPERATOR, &filter.into()).await?, "report");
+                eprintln!(
+                    "Queued {reports}, for `shukei serve` or `shukei schedules run` to build and deliver."
+                );
+                Ok(())
+            }
             Self::Export { into } => {
                 let reports = service.export_reports(OPERATOR, &into).await?;
                 eprintln!("Wrote {} to {}.", count(reports as u64, "report"), into.display());

@@ -275,18 +275,18 @@ impl Column {
                 if !is_id
                     && (words::may_be_fractional(&name) || any(|profile| profile.is_percent)) =>
             {
-                ColumnType::Decimal(2)
+                ColumnType::decimal(2)
             }
-            Some(ColumnType::Decimal(places)) => ColumnType::Decimal(places.max(2)),
+            Some(ColumnType::Decimal(_, places)) => ColumnType::decimal(places.max(2)),
             Some(kind) => kind,
             None => kind_by_name(&name),
         };
         let is_money = words::is_money(&name) || any(|profile| profile.is_money);
         let role = match kind {
-            ColumnType::Int | ColumnType::Decimal(_) | ColumnType::Float if is_id => {
+            ColumnType::Int | ColumnType::Decimal(..) | ColumnType::Float if is_id => {
                 Role::Dimension
             }
-            ColumnType::Int | ColumnType::Decimal(_) | ColumnType::Float => match () {
+            ColumnType::Int | ColumnType::Decimal(..) | ColumnType::Float => match () {
                 () if words::never_adds_up(&name) || any(|profile| profile.is_percent) => {
                     Role::NoSum
                 }
@@ -345,7 +345,7 @@ fn kind_by_name(name: &str) -> ColumnType {
         && !words::is_category(name)
         && (words::is_money(name) || words::is_count(name))
     {
-        ColumnType::Decimal(2)
+        ColumnType::decimal(2)
     } else {
         ColumnType::Text
     }
@@ -355,9 +355,9 @@ fn widest(one: ColumnType, other: ColumnType) -> ColumnType {
     use ColumnType::{Date, Decimal, Float, Int, Text, Timestamp};
     match (one, other) {
         _ if one == other => one,
-        (Decimal(one), Decimal(other)) => Decimal(one.max(other)),
-        (Decimal(places), Int) | (Int, Decimal(places)) => Decimal(places),
-        (Float, Int | Decimal(_)) | (Int | Decimal(_), Float) => Float,
+        (Decimal(_, one), Decimal(_, other)) => ColumnType::decimal(one.max(other)),
+        (decimal @ Decimal(..), Int) | (Int, decimal @ Decimal(..)) => decimal,
+        (Float, Int | Decimal(..)) | (Int | Decimal(..), Float) => Float,
         (Date, Timestamp) | (Timestamp, Date) => Timestamp,
         _ => Text,
     }

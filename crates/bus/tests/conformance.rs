@@ -153,10 +153,7 @@ async fn a_message_that_is_given_back_comes_again(broker: Broker) {
     let mut member = broker.bus.subscribe(broker.group("fickle", true, 10).await);
     broker.publish(0..2, 1).await;
     drop(member.next_message().await);
-    let mut members = [member];
-    assert_eq!(handle(&mut members, 1).await, [0]);
-    broker.publish(2..3, 1).await;
-    assert_eq!(handle(&mut members, 2).await, [1, 2]);
+    assert_eq!(handle(&mut [member], 2).await, [0, 1]);
 }
 
 async fn messages_are_replayed_from_an_offset_or_a_time_and_then_followed(broker: Broker) {

@@ -24,4 +24,17 @@ CREATE TABLE positions (
     lease INTEGER NOT NULL DEFAULT 0,
     leased_until INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (destination, group_name, part)
-)
+);
+
+CREATE INDEX jobs_that_are_runs ON jobs (id) WHERE lane = 'pipeline.run';
+
+-- The files that have started a run. These outlive the runs, so that no listing starts one again.
+CREATE TABLE arrivals (
+    pipeline TEXT NOT NULL,
+    file TEXT NOT NULL,
+    version TEXT NOT NULL,
+    PRIMARY KEY (pipeline, file)
+);
+
+-- The tables and datasets that reports were built from, as JSON.
+CREATE TABLE definitions (hash TEXT PRIMARY KEY, text TEXT NOT NULL)

@@ -108,7 +108,14 @@ impl Db {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        self.writer.run(work).await
+        self.writer.run(work).await.inspect_err(|_| {
+            // If it did commit, its caller will not say so. The pause keeps a failing store from spinning.
+            let db = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                Topic::ALL.into_iter().for_each(|topic| db.announce(topic));
+            });
+        })
     }
 
     /// Writes with one statement, and says how many rows it changed.

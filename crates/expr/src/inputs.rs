@@ -34,6 +34,8 @@ pub struct Join {
     pub table: Arc<Table>,
     /// The table's key columns, each with the input that it must equal.
     pub on: Vec<(usize, usize)>,
+    /// It is read as it was true on a report's last day.
+    pub is_historical: bool,
 }
 
 pub(crate) const TABLE: &str = "$table";
@@ -56,6 +58,12 @@ pub(crate) struct Resolved {
 
 impl Inputs {
     pub fn new(project: &Project, dataset: &shukei_model::Dataset) -> Result<Self, Invalid> {
+        if let Some(name) = dataset.all_tables().find(|name| project.tables[*name].is_unfilled()) {
+            return Err(Invalid::new(
+                "",
+                format!("`{name}` has no columns until its pipeline has run"),
+            ));
+        }
         let facts: Vec<_> =
             dataset.tables.iter().map(|name| project.tables[name].clone()).collect();
         let mut inputs = Self { facts: facts.clone(), all: Vec::new(), joins: Vec::new() };
@@ -86,8 +94,12 @@ impl Inputs {
             source: Source::Calendar(part),
         }));
         for join in &dataset.joins {
-            (inputs.add_join(project.tables[&join.table].clone(), &join.on))
-                .map_err(|why| Invalid::new(format!("joins.{}", join.table), why))?;
+            (inputs.add_join(
+                project.tables[&join.table].clone(),
+                &join.on,
+                dataset.historical.contains(&join.table),
+            ))
+            .map_err(|why| Invalid::new(format!("joins.{}", join.table), why))?;
         }
         Ok(inputs)
     }
@@ -113,7 +125,12 @@ impl Inputs {
         }
     }
 
-    fn add_join(&mut self, table: Arc<Table>, on: &[String]) -> Result<(), String> {
+    fn add_join(
+        &mut self,
+        table: Arc<Table>,
+        on: &[String],
+        is_historical: bool,
+    ) -> Result<(), String> {
         let is_account = |input: &usize| {
             self.position(ACCOUNT)
                 .is_some_and(|account| self.all[account].source == self.all[*input].source)
@@ -153,7 +170,7 @@ impl Inputs {
         }));
         let on =
             key.iter().filter_map(|name| table.columns.get_index_of(*name)).zip(matched).collect();
-        self.joins.push(Join { table, on });
+        self.joins.push(Join { table, on, is_historical });
         Ok(())
     }
 

@@ -4,4 +4,4 @@ pub mod read;
 mod schema;
 pub mod write;
 
-pub use schema::{arrow_type, table_schema};
+pub use schema::{arrow_type, column_type, table_schema};

@@ -32,12 +32,20 @@ pub(crate) struct Busy {
     pub tenants: Vec<String>,
     /// Suspects run one at a time, so that a crash points at one of them.
     pub with_suspect: bool,
+    /// Nor has any worker room for a tenant that has a batch running.
+    pub is_exclusive: bool,
 }
 
 impl Busy {
     fn excluded_from(&self, mut statement: Sql) -> Sql {
         for tenant in &self.tenants {
             statement = statement.then("AND tenant <> ?").bind(tenant.as_str());
+        }
+        if self.is_exclusive {
+            statement = statement.then(
+                "AND (state = 'running' OR NOT EXISTS (
+                     SELECT 1 FROM batches other WHERE other.lane = batches.lane AND other.tenant = batches.tenant AND other.state = 'running'))",
+            );
         }
         if self.with_suspect { statement.then("AND suspect = 0") } else { statement }
     }

@@ -63,7 +63,8 @@ pub struct Job {
     pub sent_at: Timestamp,
     /// In earlier batches.
     pub(crate) attempts: u32,
-    pub(crate) failures: u32,
+    /// Since it was last sent.
+    pub failures: u32,
 }
 
 #[derive(Debug, Clone, Default)]

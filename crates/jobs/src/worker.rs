@@ -29,6 +29,8 @@ pub struct Lane {
     pub slots: usize,
     /// How many of those one tenant may take, so that its long jobs never hold up another's.
     pub slots_per_tenant: usize,
+    /// A tenant has one batch running at most, in the whole deployment.
+    pub is_exclusive: bool,
     pub most_failures: u32,
     /// Each further retry waits `backoff_factor` times as long, up to an hour.
     pub first_retry: Duration,
@@ -169,7 +171,11 @@ impl Worker {
             .collect();
         tenants.sort();
         tenants.dedup();
-        let busy = Busy { tenants, with_suspect: held.values().any(|claim| claim.suspect) };
+        let busy = Busy {
+            tenants,
+            is_exclusive: lane.is_exclusive,
+            with_suspect: held.values().any(|claim| claim.suspect),
+        };
         let deadline = self.jobs.next_deadline(lane.name, &busy).await?;
         if deadline.is_none_or(|deadline| deadline > self.jobs.clock.now()) {
             return Ok(Err(deadline));
@@ -188,6 +194,9 @@ impl Worker {
             Attempt::Panicked => self.jobs.crashed(&claim).await,
             Attempt::LeaseLost => Ok(()),
         };
+        if lane.is_exclusive {
+            self.jobs.announce_work();
+        }
         // The lease will run out, and the batch will be tried again.
         if let Err(error) = outcome {
             self.report_outage(&error.to_string());

@@ -81,6 +81,7 @@ impl Store {
             name: self.lane,
             slots: 2,
             slots_per_tenant: 1,
+            is_exclusive: false,
             most_failures: 3,
             first_retry: Duration::ZERO,
             backoff_factor: 2,

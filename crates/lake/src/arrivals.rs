@@ -85,9 +85,12 @@ impl Arrivals {
         }
     }
 
-    pub fn close(&mut self, day: i32, account: Option<&str>) {
+    /// Says whether the day was still open.
+    pub fn close(&mut self, day: i32, account: Option<&str>) -> bool {
         let list = self.closed.entry(account.unwrap_or(EVERYONE).to_owned()).or_default();
+        let was_open = !list.iter().any(|held| (held.first..=held.last).contains(&day));
         merge(list, std::iter::once(Held { first: day, last: day, at: None }));
+        was_open
     }
 
     pub fn latest_complete(

@@ -12,24 +12,37 @@ use shukei_model::ColumnType;
 
 use crate::ledger::{self, Definition, Ledger};
 use crate::writer::NewFiles;
-use crate::{DataFile, Lake, LakeError, Result, table_folder};
+use crate::{DataFile, Lake, LakeError, Note, Result, table_folder};
 
 pub(crate) struct Change<'a> {
     pub added: NewFiles<'a>,
+    /// Files of an earlier version that come back.
+    pub restored: Vec<Add>,
     pub removed: Vec<Arc<DataFile>>,
     pub ledger: Ledger,
     /// False if the same rows only move to other files.
     pub changes_rows: bool,
+    /// For the table's list of versions.
+    pub what: String,
 }
+
+/// The member of a commit's information that holds its [`Note`].
+pub(crate) const NOTE: &str = "shukei";
 
 impl Lake {
     /// Makes `change` the version after the one that it was prepared from, or fails with
     /// [`LakeError::Conflict`] if there already is one. Delta's own retry is off, since it would
     /// let two writers add the same day or key.
     pub(crate) fn commit(&self, change: Change) -> Result<u64> {
-        let Change { added, removed, mut ledger, changes_rows } = change;
+        let Change { added, restored, removed, mut ledger, changes_rows, what } = change;
         let base = added.base;
-        let (adds, source_rows) = added.release();
+        let (mut adds, source_rows) = added.release();
+        adds.extend(restored);
+        let rows_of =
+            |add: &Add| add.get_stats().ok().flatten().map_or(0, |stats| stats.num_records as u64);
+        let rows = base.rows() + adds.iter().map(rows_of).sum::<u64>()
+            - removed.iter().map(|file| file.rows).sum::<u64>();
+        let note = serde_json::to_value(Note { what, rows: Some(rows) })?;
         for (id, source) in &mut ledger.sources {
             source.rows += source_rows.get(id).unwrap_or(&0);
         }
@@ -65,13 +78,17 @@ impl Lake {
             true => DeltaOperation::Write { mode, partition_by: None, predicate: None },
             false => DeltaOperation::Optimize { predicate: None, target_size: 0 },
         };
-        let commit = CommitBuilder::from(CommitProperties::default().with_max_retries(0))
-            .with_actions(actions)
-            .build(
-                state.map(|state| state as &dyn TableReference),
-                base.delta.log_store(),
-                operation,
-            );
+        let commit = CommitBuilder::from(
+            CommitProperties::default()
+                .with_max_retries(0)
+                .with_metadata([(NOTE.to_owned(), note)]),
+        )
+        .with_actions(actions)
+        .build(
+            state.map(|state| state as &dyn TableReference),
+            base.delta.log_store(),
+            operation,
+        );
         let error = match self.runtime.block_on(commit.into_future()) {
             Ok(done) => return Ok(done.version()),
             Err(error) => error,
@@ -91,9 +108,7 @@ fn delta_schema(definition: &Definition) -> Result<StructType, DeltaTableError> 
         let kind = match kind.parse().map_err(DeltaTableError::Generic)? {
             ColumnType::Text => DataType::STRING,
             ColumnType::Int => DataType::LONG,
-            ColumnType::Decimal(places) => {
-                DataType::decimal(ColumnType::decimal_digits(places), places)?
-            }
+            ColumnType::Decimal(digits, places) => DataType::decimal(digits, places)?,
             ColumnType::Float => DataType::DOUBLE,
             ColumnType::Bool => DataType::BOOLEAN,
             ColumnType::Date => DataType::DATE,

@@ -27,7 +27,9 @@ impl Lake {
     /// Declares a day complete, for one account or for all, and gives the table's new version.
     pub fn close(&self, table: &Arc<Table>, day: Date, account: Option<&str>) -> Result<u64> {
         let name = &table.name;
-        if table.range_column().is_none() {
+        if table.is_unfilled() {
+            return Err(LakeError::Refused(format!("`{name}` has not been filled yet")));
+        } else if table.range_column().is_none() {
             return Err(LakeError::Refused(format!(
                 "`{name}` has no `time`, so it has no days to close"
             )));
@@ -46,8 +48,23 @@ impl Lake {
                 key: ledger.definition.key,
                 ..added.definition.clone()
             };
-            ledger.arrivals.close(day_number(day), account);
-            self.commit(Change { added, removed: Vec::new(), ledger, changes_rows: false })
+            if !ledger.arrivals.close(day_number(day), account)
+                && let Some(version) = base.version
+            {
+                return Ok(version);
+            }
+            let what = format!(
+                "close of {day}{}",
+                account.map(|id| format!(" for {id}")).unwrap_or_default()
+            );
+            self.commit(Change {
+                added,
+                restored: Vec::new(),
+                removed: Vec::new(),
+                ledger,
+                changes_rows: false,
+                what,
+            })
         })
     }
 }

@@ -33,6 +33,9 @@ pub(crate) struct Layout {
     pub accounts: Option<(AccountId, AccountId)>,
     /// Days or microseconds, as the time column counts.
     pub times: Option<(i64, i64)>,
+    /// The key's first column after the account, with its bounds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keys: Option<(String, AccountId, AccountId)>,
     /// No timestamp of the time column would move to the next minute if rounded to milliseconds.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rounds_within_minutes: bool,

@@ -9,6 +9,12 @@ pub enum LakeError {
     /// The user must change something first; trying again will not help.
     #[error("{0}")]
     Refused(String),
+    /// The version or the time that was asked for.
+    #[error("{0}")]
+    NotKept(String),
+    /// What was to give the rows failed, in a way that may pass.
+    #[error("{0}")]
+    Source(String),
     #[error("another writer changed the table first")]
     Conflict,
     #[error("cannot store the table {table}: {cause}")]

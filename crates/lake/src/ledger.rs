@@ -26,6 +26,13 @@ pub(crate) struct Ledger {
     /// A hash of the latest load's content, mode and table.
     pub latest_load: String,
     pub arrivals: Arrivals,
+    /// What writers of rows keep with them, such as a cursor.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub notes: BTreeMap<String, serde_json::Value>,
+    /// For loads that must not be repeated after later ones: by a hash of the files' names, a hash
+    /// of the load that last read them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub applied: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

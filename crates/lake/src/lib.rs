@@ -11,6 +11,7 @@ mod commit;
 mod complete;
 mod data_file;
 mod error;
+mod history;
 mod ledger;
 mod load;
 mod scan;
@@ -18,6 +19,7 @@ mod slots;
 mod snapshot;
 mod sorter;
 mod upkeep;
+mod versions;
 mod writer;
 
 use std::collections::HashMap;
@@ -30,13 +32,17 @@ pub use account::AccountId;
 pub use arrivals::Whose;
 pub use data_file::DataFile;
 pub use error::{LakeError, Result};
-pub use load::{Load, LoadOptions, LoadOutcome, Progress};
+pub use load::{Load, LoadOptions, LoadOutcome, Notes, Progress, Push, Write};
 use parking_lot::Mutex;
 pub use scan::{Selection, time_bounds};
 use shukei_model::Table;
 use shukei_storage::Storage;
 pub use snapshot::Snapshot;
 use tokio::runtime::Handle;
+pub use versions::{Note, Version};
+
+/// The note in which a sync keeps its cursor, with the cursor's `column`.
+pub const SYNC_NOTE: &str = "sync";
 
 const MOST_CONFLICTS: u64 = 50;
 
@@ -46,6 +52,7 @@ pub struct Lake {
     scratch: PathBuf,
     runtime: Handle,
     latest: Mutex<HashMap<String, Latest>>,
+    earlier: Mutex<Vec<(String, Arc<Snapshot>)>>,
 }
 
 type Latest = Arc<Mutex<Option<Arc<Snapshot>>>>;
@@ -58,7 +65,13 @@ impl Lake {
         let scheme = |name| url::Url::parse(&format!("{name}://")).expect("it is a URL");
         let plain = logs.get(&scheme("file")).expect("Delta registers it").clone();
         logs.insert(scheme(url.scheme()), plain);
-        Ok(Self { storage, scratch: scratch.to_owned(), runtime, latest: Mutex::default() })
+        Ok(Self {
+            storage,
+            scratch: scratch.to_owned(),
+            runtime,
+            latest: Mutex::default(),
+            earlier: Mutex::default(),
+        })
     }
 
     pub fn storage(&self) -> &Storage {
@@ -76,7 +89,8 @@ impl Lake {
         Ok(snapshot)
     }
 
-    fn stored(&self, table: &Arc<Table>) -> Result<Arc<Snapshot>> {
+    /// The same, whether or not its rows fit `table`'s definition.
+    pub fn stored(&self, table: &Arc<Table>) -> Result<Arc<Snapshot>> {
         let latest = self.latest.lock().entry(table.name.clone()).or_default().clone();
         // Looked at without the lock, since on an object store this is a request.
         let known = latest.lock().clone();
@@ -90,7 +104,7 @@ impl Lake {
         match &*latest {
             Some(known) if known.table == *table && known.is_latest()? => Ok(known.clone()),
             known => {
-                let fresh = Arc::new(Snapshot::read(self, table, known.as_deref())?);
+                let fresh = Arc::new(Snapshot::read(self, table, known.as_deref(), None)?);
                 Ok(latest.insert(fresh).clone())
             }
         }

@@ -99,6 +99,10 @@ impl Slots {
         spared
     }
 
+    pub fn first_days(&self) -> BTreeSet<i32> {
+        self.0.values().flatten().map(|span| span.0).collect()
+    }
+
     /// From the first day held to the last.
     pub fn extent(&self) -> Option<Span> {
         self.0.values().flatten().copied().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use deltalake_core::{DeltaTable, DeltaTableBuilder};
-use shukei_model::Table;
+use shukei_model::{ColumnType, Table};
 use shukei_storage::Storage;
 
 use crate::ledger::{self, Ledger};
@@ -21,15 +21,18 @@ pub struct Snapshot {
     pub(crate) ledger: Ledger,
     pub(crate) ledger_name: Option<String>,
     pub(crate) delta: DeltaTable,
-    pub(crate) storage: Storage,
+    pub storage: Storage,
+    /// Where its files are, if it was made from a history.
+    pub(crate) scratch: Option<tempfile::TempDir>,
 }
 
 impl Snapshot {
-    /// Reads the latest version, keeping the cached footers of the files that `earlier` has too.
+    /// Reads `version` or else the latest, keeping the cached footers of the files that `earlier` has too.
     pub(crate) fn read(
         lake: &Lake,
         table: &Arc<Table>,
         earlier: Option<&Snapshot>,
+        version: Option<u64>,
     ) -> Result<Self> {
         let (storage, folder) = (lake.storage.clone(), table_folder(table));
         let still_there = |earlier: &&Snapshot| {
@@ -53,7 +56,10 @@ impl Snapshot {
                 .iter()
                 .all(|entry| entry.name.contains('#'))
         {
-            lake.runtime.block_on(delta.update_state())?;
+            match version {
+                Some(version) => lake.runtime.block_on(delta.load_version(version))?,
+                None => lake.runtime.block_on(delta.update_state())?,
+            }
             let state = delta.snapshot()?;
             let known: HashMap<&str, &Arc<DataFile>> = earlier
                 .iter()
@@ -82,11 +88,40 @@ impl Snapshot {
             ledger_name,
             delta,
             storage,
+            scratch: None,
         })
+    }
+
+    /// The table before its first load.
+    pub fn emptied(&self) -> Self {
+        let (table, schema, delta, storage) =
+            (self.table.clone(), self.schema.clone(), self.delta.clone(), self.storage.clone());
+        let (version, files, ledger, ledger_name, scratch) = Default::default();
+        Self { table, schema, version, files, ledger, ledger_name, delta, storage, scratch }
     }
 
     pub fn rows(&self) -> u64 {
         self.files.iter().map(|file| file.rows).sum()
+    }
+
+    /// The columns that its files hold, and which of them is the time.
+    pub fn stored_columns(&self) -> (Vec<(String, ColumnType)>, Option<String>) {
+        let definition = &self.ledger.definition;
+        let columns = definition
+            .columns
+            .iter()
+            .filter_map(|(name, kind)| Some((name.clone(), kind.parse().ok()?)));
+        (columns.collect(), definition.time.clone())
+    }
+
+    /// What a writer stored with this version's rows, or with earlier ones.
+    pub fn note(&self, name: &str) -> Option<&serde_json::Value> {
+        self.ledger.notes.get(name)
+    }
+
+    /// Whether it was made from the table's history, whose version it then has.
+    pub fn is_from_history(&self) -> bool {
+        self.scratch.is_some()
     }
 
     /// Where the table is, for other engines.
@@ -117,7 +152,12 @@ impl Snapshot {
     }
 
     pub(crate) fn check_definition(&self) -> Result<()> {
-        match self.ledger.definition.conflict_with(&self.table).filter(|_| !self.files.is_empty()) {
+        match self
+            .ledger
+            .definition
+            .conflict_with(&self.table)
+            .filter(|_| !self.files.is_empty() && !self.table.is_unfilled())
+        {
             Some(why) => Err(LakeError::Refused(format!(
                 "table `{0}`: {why}; undo the change, or load all of its files again with `shukei load {0} --mode replace`",
                 self.table.name
@@ -129,12 +169,13 @@ impl Snapshot {
     /// Old commits are cleaned up oldest first, so while this one is there, so is any next one.
     pub fn is_latest(&self) -> Result<bool> {
         match self.version {
+            _ if self.is_from_history() => Ok(false),
             Some(version) => Ok(!self.has_commit(version + 1)? && self.has_commit(version)?),
             None => Ok(!self.has_commit(0)?),
         }
     }
 
-    fn has_commit(&self, version: u64) -> Result<bool> {
+    pub(crate) fn has_commit(&self, version: u64) -> Result<bool> {
         Ok(self
             .storage
             .exists(&format!("{}/_delta_log/{version:020}.json", table_folder(&self.table)))?)

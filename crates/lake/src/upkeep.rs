@@ -30,7 +30,7 @@ impl Lake {
             loop {
                 let snapshot = self.snapshot(table)?;
                 let files = files_to_merge(&snapshot.files);
-                if files.is_empty() {
+                if files.is_empty() || table.is_unfilled() {
                     return self.vacuum_if_due(&snapshot);
                 }
                 self.merge(&snapshot, files)?;
@@ -40,13 +40,14 @@ impl Lake {
 
     fn merge(&self, snapshot: &Snapshot, removed: Vec<Arc<DataFile>>) -> Result<()> {
         let added = NewFiles::new(snapshot, true);
-        let sorter = Sorter::new(
-            added.schema.clone(),
-            added.order(),
-            false,
-            &self.scratch,
-            Budget::default(),
-        )?;
+        // Keys stay in order too, so that an upsert finds its few in few files.
+        let mut order = added.order();
+        order.extend(
+            crate::load::leading_column(&snapshot.table)
+                .and_then(|name| added.schema.index_of(name).ok()),
+        );
+        let sorter =
+            Sorter::new(added.schema.clone(), order, false, &self.scratch, Budget::default())?;
         removed.par_iter().enumerate().try_for_each(|(rank, file)| {
             let mut feed = sorter.feed(rank, |piece| added.count(piece, -1));
             file.open(&self.storage)?
@@ -57,7 +58,15 @@ impl Lake {
         sorter.finish(|number, rows| added.write(added.run(), number, &rows))?;
         let mut ledger = snapshot.ledger.clone();
         ledger.definition.columns.clone_from(&added.definition.columns);
-        self.commit(Change { added, removed, ledger, changes_rows: false }).map(drop)
+        self.commit(Change {
+            added,
+            restored: Vec::new(),
+            removed,
+            ledger,
+            changes_rows: false,
+            what: "compaction".to_owned(),
+        })
+        .map(drop)
     }
 
     fn vacuum_if_due(&self, snapshot: &Snapshot) -> Result<()> {

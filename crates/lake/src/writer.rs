@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{
-    DataType, Date32Type, Field, Int32Type, Schema, SchemaRef, TimestampMicrosecondType,
+    DataType, Date32Type, Field, Int32Type, Int64Type, Schema, SchemaRef, TimestampMicrosecondType,
 };
 use deltalake_core::kernel::Add;
 use parking_lot::Mutex;
@@ -194,7 +194,7 @@ fn properties(table: &Table, rows: &RecordBatch) -> WriterProperties {
 }
 
 fn layout(table: &Table, run: u64, rows: &RecordBatch) -> Layout {
-    use arrow::compute::{max, min};
+    use arrow::compute::{max, max_string_view, min, min_string_view};
     let accounts = table.account.as_ref().map(|name| {
         (AccountId::at(&rows[name], 0), AccountId::at(&rows[name], rows.num_rows() - 1))
     });
@@ -213,7 +213,24 @@ fn layout(table: &Table, run: u64, rows: &RecordBatch) -> Layout {
     let rounds_within_minutes = timestamps.is_some_and(|times| {
         times.values().iter().all(|time| time.rem_euclid(60_000_000) < 59_999_500)
     });
-    Layout { run, accounts, times, rounds_within_minutes }
+    let keys = crate::load::leading_column(table)
+        .filter(|&name| rows[name].null_count() == 0)
+        .and_then(|name| {
+            let (least, most) = match rows[name].as_string_view_opt() {
+                Some(texts) => {
+                    let bound = |text: Option<&str>| {
+                        Some(AccountId::Text(text.filter(|text| text.len() <= 256)?.into()))
+                    };
+                    (bound(min_string_view(texts))?, bound(max_string_view(texts))?)
+                }
+                None => {
+                    let ids = rows[name].as_primitive::<Int64Type>();
+                    (AccountId::Int(min(ids)?), AccountId::Int(max(ids)?))
+                }
+            };
+            Some((name.to_owned(), least, most))
+        });
+    Layout { run, accounts, times, keys, rounds_within_minutes }
 }
 
 /// What lets other engines skip files.

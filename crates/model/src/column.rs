@@ -11,8 +11,8 @@ use crate::{limits, suggest};
 pub enum ColumnType {
     Text,
     Int,
-    /// With this many places.
-    Decimal(u8),
+    /// With this many digits in all, and this many of them places.
+    Decimal(u8, u8),
     Float,
     Bool,
     Date,
@@ -20,10 +20,25 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
-    /// How many digits a decimal holds in all. Up to 18 fit the 64 bits that decode fastest, and
-    /// 28 leave a sum room to grow within 38.
-    pub fn decimal_digits(places: u8) -> u8 {
-        if places <= 4 { 18 } else { 28 }
+    /// `decimal(N)`. Up to 18 digits fit the 64 bits that decode fastest, and 28 leave a sum room
+    /// to grow within 38.
+    pub fn decimal(places: u8) -> Self {
+        Self::Decimal(if places <= 4 { 18 } else { 28 }, places)
+    }
+
+    /// `decimal(N)` if that has room for so many digits, or else the widest, if there is one.
+    pub fn decimal_holding(digits: u32, places: u32) -> Option<Self> {
+        let places = u8::try_from(places)
+            .ok()
+            .filter(|&places| places <= limits::WIDE_DECIMAL_PLACES && digits <= 38)?;
+        Some(match Self::decimal(places) {
+            usual @ Self::Decimal(room, _)
+                if digits <= room.into() && places <= limits::DECIMAL_PLACES =>
+            {
+                usual
+            }
+            _ => Self::Decimal(38, places),
+        })
     }
 }
 
@@ -33,10 +48,15 @@ impl FromStr for ColumnType {
     fn from_str(name: &str) -> Result<Self, String> {
         if let Some(places) = name.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')'))
         {
-            let most = limits::DECIMAL_PLACES;
-            return match places.trim().parse() {
-                Ok(places) if places <= most => Ok(Self::Decimal(places)),
-                _ => Err(format!("`{name}` must give its places alone, from 0 to {most}")),
+            let (most, widest) = (limits::DECIMAL_PLACES, limits::WIDE_DECIMAL_PLACES);
+            let numbers: Result<Vec<u8>, _> =
+                places.split(',').map(|number| number.trim().parse()).collect();
+            return match numbers.as_deref() {
+                Ok(&[places]) if places <= most => Ok(Self::decimal(places)),
+                Ok(&[38, places]) if places <= widest => Ok(Self::Decimal(38, places)),
+                _ => Err(format!(
+                    "`{name}` must give its places alone, from 0 to {most}, or be as wide as `decimal(38, {widest})`"
+                )),
             };
         }
         Ok(match name {
@@ -65,7 +85,8 @@ impl TryFrom<String> for ColumnType {
 impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Decimal(places) => return write!(f, "decimal({places})"),
+            Self::Decimal(38, places) => return write!(f, "decimal(38, {places})"),
+            Self::Decimal(_, places) => return write!(f, "decimal({places})"),
             Self::Text => "text",
             Self::Int => "int",
             Self::Float => "float",

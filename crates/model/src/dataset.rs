@@ -16,6 +16,9 @@ pub struct Dataset {
     pub tables: Vec<String>,
     #[serde(default, deserialize_with = "joins")]
     pub joins: Vec<Join>,
+    /// Joined tables that are read as they were true on a report's last day.
+    #[serde(default, deserialize_with = "names")]
+    pub historical: Vec<String>,
     #[serde(default, deserialize_with = "map_of_shorthands")]
     pub dimensions: IndexMap<String, Dimension>,
     #[serde(default, deserialize_with = "map_of_shorthands")]
@@ -128,7 +131,21 @@ impl Dataset {
             check_join(table(&place, &join.table)?, owned)
                 .map_err(|why| Invalid::new(place, why))?;
         }
+        let has_history = |name: &String| {
+            self.joins.iter().any(|join| join.table == *name) && tables[name].history
+        };
+        if let Some(name) = self.historical.iter().find(|name| !has_history(name)) {
+            return Err(Invalid::new(
+                "historical",
+                format!("`{name}` must be joined, and have `history: true`"),
+            ));
+        }
         self.check_fields()
+    }
+
+    /// The tables of its facts and of its joins.
+    pub fn all_tables(&self) -> impl Iterator<Item = &String> {
+        self.tables.iter().chain(self.joins.iter().map(|join| &join.table))
     }
 
     fn check_fields(&self) -> Result<(), Invalid> {

@@ -6,6 +6,8 @@ mod dataset;
 mod days;
 mod invalid;
 pub mod limits;
+mod pipeline;
+mod pipeline_check;
 mod project;
 mod request;
 mod schedule;
@@ -13,6 +15,7 @@ mod services;
 mod settings;
 mod shorthand;
 mod table;
+mod template;
 mod yaml;
 mod zone;
 
@@ -21,6 +24,10 @@ pub use cron::Cron;
 pub use dataset::{Dataset, Dimension, Join, Label, Metric};
 pub use days::{Compare, Days, NamedRange, Shift, date_of_day, day_number};
 pub use invalid::{Invalid, from_json, from_word, suggest, word};
+pub use pipeline::{
+    Action, AssertStep, Connection, Deletes, ExportStep, LoadStep, Moment, Notify, Pipeline,
+    Replace, SqlStep, Step, SyncStep, Trigger,
+};
 pub use project::{ConfigError, Project};
 pub use request::{
     Accounts, Compression, Encoding, FileFormat, Filter, Language, Op, ReportRequest, Scalar,
@@ -29,4 +36,5 @@ pub use schedule::{CatchUp, Deliver, ForEach, ScheduleRequest};
 pub use services::{EngineName, Services};
 pub use settings::{AccountsTable, Allowed, Limits, Mail, Webhooks, duration};
 pub use table::{Complete, DecimalMark, FileOptions, LoadMode, OnChange, Period, Table};
+pub use template::Template;
 pub use zone::Zone;

@@ -16,6 +16,8 @@ pub const ROW_CELLS: usize = 16_384;
 pub const BODY_BYTES: usize = 1 << 20;
 /// Places of a `decimal(N)` or of `decimals: N`.
 pub const DECIMAL_PLACES: u8 = 12;
+/// Places of a `decimal(38, N)`.
+pub const WIDE_DECIMAL_PLACES: u8 = 18;
 /// Addresses that one report is mailed to.
 pub const RECIPIENTS: usize = 50;
 /// Missed occurrences that one schedule makes up for.

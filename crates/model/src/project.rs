@@ -8,7 +8,10 @@ use crate::invalid::explain;
 use crate::settings::duration;
 use crate::table::check_name;
 use crate::yaml::{self, Lines};
-use crate::{AccountsTable, Dataset, Invalid, Limits, Mail, Services, Table, Webhooks, Zone};
+use crate::{
+    AccountsTable, ColumnType, Connection, Dataset, Invalid, Limits, Mail, Pipeline, Services,
+    Table, Webhooks, Zone,
+};
 
 /// A fault in `shukei.yaml`.
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +46,13 @@ pub struct Project {
     pub tables: IndexMap<String, Arc<Table>>,
     #[serde(default)]
     pub datasets: IndexMap<String, Dataset>,
+    #[serde(default)]
+    pub connections: IndexMap<String, Connection>,
+    #[serde(default)]
+    pub pipelines: IndexMap<String, Pipeline>,
+    /// See [`Project::definitions`].
+    #[serde(skip)]
+    definitions: serde_json::Value,
     #[serde(skip)]
     lines: Lines,
 }
@@ -67,9 +77,72 @@ impl Project {
             let why = "expected keys such as `tables:` and `datasets:`";
             return Err(lines.locate(Invalid::new("", why)));
         }
-        let mut project: Self = serde_path_to_error::deserialize(value)
+        Self::of(value, lines, environment)
+    }
+
+    /// All that decides what a report holds, and nothing secret, as JSON. It lets a report be
+    /// reproduced after its dataset has been edited.
+    pub fn definitions(&self) -> String {
+        let mut definitions = self.definitions.clone();
+        for table in self.tables.values().filter(|table| table.is_open && !table.is_history) {
+            let columns =
+                table.columns.iter().map(|(name, column)| (name.clone(), column.kind.to_string()));
+            definitions["tables"][&table.name]["columns"] = columns.collect();
+            definitions["tables"][&table.name]["time"] = table.time.clone().into();
+            definitions["open"][&table.name] = true.into();
+        }
+        definitions.to_string()
+    }
+
+    pub fn of_definitions(json: &str) -> Result<Self, ConfigError> {
+        let mut value: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
+        let open = value
+            .as_object_mut()
+            .and_then(|members| members.shift_remove("open"))
+            .unwrap_or_default();
+        let mut project = Self::read(value, Lines::default())?;
+        project
+            .tables
+            .iter_mut()
+            .for_each(|(name, table)| Arc::make_mut(table).is_open = open.get(name).is_some());
+        project.complete().map_err(|error| project.locate(error)).map(|()| project)
+    }
+
+    /// Gives an open table the columns that it holds.
+    pub fn fill(
+        &mut self,
+        name: &str,
+        columns: Vec<(String, ColumnType)>,
+        time: Option<String>,
+    ) -> Result<(), ConfigError> {
+        let table =
+            self.tables[name].with_columns(columns, time).map_err(|error| self.locate(error))?;
+        self.tables.extend(
+            table
+                .history_table()
+                .into_iter()
+                .chain([table])
+                .map(|table| (table.name.clone(), table.into())),
+        );
+        Ok(())
+    }
+
+    fn read(value: serde_json::Value, lines: Lines) -> Result<Self, ConfigError> {
+        let members = value.as_object().into_iter().flatten();
+        let definitions =
+            members.filter(|(name, _)| ["timezone", "tables", "datasets"].contains(&name.as_str()));
+        let definitions = definitions.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let project: Self = serde_path_to_error::deserialize(value)
             .map_err(|error| lines.locate(explain(error)))?;
-        project.lines = lines;
+        Ok(Self { lines, definitions, ..project })
+    }
+
+    fn of(
+        value: serde_json::Value,
+        lines: Lines,
+        environment: yaml::Environment,
+    ) -> Result<Self, ConfigError> {
+        let mut project = Self::read(value, lines)?;
         let overridden =
             project.services.take_overrides(environment).map_err(|error| error.within("services"));
         match overridden.and_then(|()| project.complete()) {
@@ -88,10 +161,34 @@ impl Project {
     }
 
     fn complete(&mut self) -> Result<(), Invalid> {
+        self.declare_pipelines_tables()?;
         for (name, table) in &mut self.tables {
+            Arc::make_mut(table).zone = self.timezone.clone();
             (check_name(name).and_then(|()| Arc::make_mut(table).complete(name)))
                 .map_err(|error| error.within(&format!("tables.{name}")))?;
         }
+        for table in self.tables.values().filter(|table| table.history).cloned().collect::<Vec<_>>()
+        {
+            let name = table.history_name();
+            let unfilled = || Table {
+                name: name.clone(),
+                account: table.account.clone(),
+                is_open: true,
+                is_history: true,
+                ..Default::default()
+            };
+            if self
+                .tables
+                .insert(name.clone(), table.history_table().unwrap_or_else(unfilled).into())
+                .is_some()
+            {
+                return Err(Invalid::new(
+                    format!("tables.{name}"),
+                    format!("this name belongs to the history of `{}`", table.name),
+                ));
+            }
+        }
+        self.check_pipelines()?;
         for (name, dataset) in &self.datasets {
             (check_name(name).and_then(|()| dataset.check(&self.tables)))
                 .map_err(|error| error.within(&format!("datasets.{name}")))?;

@@ -58,6 +58,10 @@ pub struct ReportRequest {
     /// Who to tell when it is finished. A schedule has its own, beside its report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deliver: Option<Deliver>,
+    /// Read the tables as they were known at this time. For admins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub as_of: Option<jiff::Timestamp>,
 }
 
 impl ReportRequest {

@@ -45,7 +45,7 @@ impl AccountsTable {
         for (place, name) in
             [("timezone", &self.timezone), ("parent", &self.parent), ("email", &self.email)]
         {
-            let Some(name) = name else { continue };
+            let Some(name) = name.as_ref().filter(|_| !table.is_unfilled()) else { continue };
             let column = table
                 .columns
                 .get(name)

@@ -21,6 +21,14 @@ where
     Ok(entries.into_iter().map(|(name, short)| (name, short.0)).collect())
 }
 
+pub(crate) fn optional_shorthand<'de, D, T>(from: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Shorthand + Deserialize<'de>,
+{
+    Short::deserialize(from).map(|short| Some(short.0))
+}
+
 struct Short<T>(T);
 
 impl<'de, T: Shorthand + Deserialize<'de>> Deserialize<'de> for Short<T> {

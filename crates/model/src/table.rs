@@ -9,7 +9,21 @@ use crate::{Column, ColumnType, Invalid};
 pub struct Table {
     #[serde(skip)]
     pub name: String,
-    #[serde(deserialize_with = "map_of_shorthands")]
+    /// Its columns are those of the rows that a pipeline last filled it with, and none until then.
+    #[serde(skip)]
+    pub is_open: bool,
+    /// `time` was not declared, but found among an open table's columns.
+    #[serde(skip)]
+    pub has_found_time: bool,
+    /// The project's, in which a date of the table begins.
+    #[serde(skip)]
+    pub zone: crate::Zone,
+    /// It is the history of another table.
+    #[serde(skip)]
+    pub is_history: bool,
+    #[serde(default)]
+    pub history: bool,
+    #[serde(default, deserialize_with = "map_of_shorthands")]
     pub columns: IndexMap<String, Column>,
     pub account: Option<String>,
     pub time: Option<String>,
@@ -132,13 +146,62 @@ pub enum DecimalMark {
 }
 
 impl Table {
+    /// What a history adds to its table's columns.
+    pub const HISTORY_COLUMNS: [(&str, ColumnType); 3] = [
+        ("valid_from", ColumnType::Timestamp),
+        ("known_from", ColumnType::Timestamp),
+        ("is_deleted", ColumnType::Bool),
+    ];
+
+    pub fn history_name(&self) -> String {
+        format!("{}_history", self.name)
+    }
+
+    pub fn history_table(&self) -> Option<Self> {
+        let mut columns = self.columns.clone();
+        columns
+            .extend(Self::HISTORY_COLUMNS.map(|(name, kind)| (name.to_owned(), Column::of(kind))));
+        let (name, account) = (self.history_name(), self.account.clone());
+        (self.history && !self.is_unfilled()).then(|| Self {
+            name,
+            columns,
+            account,
+            is_history: true,
+            ..Default::default()
+        })
+    }
+
+    pub fn is_unfilled(&self) -> bool {
+        self.is_open && self.columns.is_empty()
+    }
+
+    /// This open table with the columns that it is filled with, and `time` unless it names its own.
+    pub fn with_columns(
+        &self,
+        columns: impl IntoIterator<Item = (String, ColumnType)>,
+        time: Option<String>,
+    ) -> Result<Self, Invalid> {
+        let columns = columns.into_iter().map(|(name, kind)| (name, Column::of(kind))).collect();
+        let declared = self.time.clone().filter(|_| !self.has_found_time);
+        let (has_found_time, time) =
+            (declared.is_none(), declared.or(time.filter(|_| self.period.is_none())));
+        let mut table = Self { columns, time, has_found_time, ..self.clone() };
+        table
+            .complete(&self.name)
+            .map(|()| table)
+            .map_err(|error| error.within(&format!("tables.{}", self.name)))
+    }
+
     /// The column that ranges select on: the time, or the start of the period.
     pub fn range_column(&self) -> Option<&str> {
         self.time.as_deref().or(self.period.as_ref().map(|period| period.start.as_str()))
     }
 
     pub fn has_timestamps(&self) -> bool {
-        self.time.as_ref().is_some_and(|time| self.columns[time].kind == ColumnType::Timestamp)
+        self.time
+            .as_ref()
+            .and_then(|time| self.columns.get(time))
+            .is_some_and(|time| time.kind == ColumnType::Timestamp)
     }
 
     /// The columns that tell rows apart, the account first; none if the table has no key.
@@ -172,6 +235,12 @@ impl Table {
 
     pub(crate) fn complete(&mut self, name: &str) -> Result<(), Invalid> {
         self.name = name.to_owned();
+        if self.history && self.key.is_empty() {
+            return Err(Invalid::new("history", "a history needs the table's `key`"));
+        }
+        if self.is_unfilled() {
+            return Ok(());
+        }
         if let Some(period) = self.period.as_ref().filter(|period| period.from_title) {
             for column in [&period.start, &period.end] {
                 if self.columns.insert(column.clone(), Column::of(ColumnType::Date)).is_some() {
@@ -193,6 +262,12 @@ impl Table {
         for (name, column) in &self.columns {
             let place = format!("columns.{name}");
             check_name(name).map_err(|error| error.within(&place))?;
+            if self.history && Self::HISTORY_COLUMNS.iter().any(|(own, _)| own == name) {
+                return Err(Invalid::new(
+                    place,
+                    "the table's history has a column of this name itself",
+                ));
+            }
             let is_time = matches!(column.kind, ColumnType::Date | ColumnType::Timestamp);
             if column.format.is_some() && !is_time {
                 return Err(Invalid::new(place, "`format` is for dates and timestamps"));

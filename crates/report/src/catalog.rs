@@ -42,9 +42,9 @@ impl Catalog {
         &self.project
     }
 
-    /// Compiles every dataset.
+    /// Compiles every dataset, other than those whose tables a pipeline has yet to fill.
     pub fn check(&self) -> Result<(), ConfigError> {
-        let mut names = self.project.datasets.keys();
+        let mut names = self.project.datasets.keys().filter(|name| self.is_ready(name));
         names
             .try_for_each(|name| self.compile(name, false).map(drop))
             .map_err(|error| self.project.locate(error))
@@ -52,7 +52,16 @@ impl Catalog {
 
     /// A dataset whose rows belong to no account is for the operator.
     pub fn names(&self, audience: Audience) -> impl Iterator<Item = &String> {
-        self.project.datasets.keys().filter(move |name| self.shows(name, audience))
+        self.project
+            .datasets
+            .keys()
+            .filter(move |name| self.shows(name, audience) && self.is_ready(name))
+    }
+
+    fn is_ready(&self, name: &str) -> bool {
+        !self.project.datasets[name]
+            .all_tables()
+            .any(|table| self.project.tables[table].is_unfilled())
     }
 
     fn shows(&self, name: &str, audience: Audience) -> bool {

@@ -8,7 +8,7 @@ use shukei_model::EngineName;
 use tokio_util::sync::CancellationToken;
 
 use crate::fast::{self, Limits, Lookups};
-use crate::planned::{Planner, Queries, QueryResult};
+use crate::planned::{Planner, Queries, Query, QueryResult};
 use crate::tables::inputs_of;
 use crate::trino::Declined;
 use crate::{Catalog, Plan, ReportError, Result, Tables, Trino, periods};
@@ -89,9 +89,11 @@ impl Engine {
     /// One report's failure is its own.
     pub fn answer(&self, plans: &[&Plan], each: &mut dyn FnMut(usize, Result<Answer>)) {
         let mut left: Vec<usize> = (0..plans.len()).collect();
-        while let Some(dataset) = left.first().map(|&first| &plans[first].dataset) {
+        while let Some(first) = left.first().map(|&first| plans[first]) {
+            let is_alike =
+                |plan: &Plan| Arc::ptr_eq(&plan.dataset, &first.dataset) && plan.pins == first.pins;
             let together: Vec<usize> =
-                left.extract_if(.., |index| Arc::ptr_eq(&plans[*index].dataset, dataset)).collect();
+                left.extract_if(.., |index| is_alike(plans[*index])).collect();
             self.answer_together(plans, together, each);
         }
     }
@@ -105,7 +107,7 @@ impl Engine {
         let dataset = &plans[indexes[0]].dataset;
         let row_exprs = indexes.iter().flat_map(|&index| &plans[index].row_exprs).copied();
         let inputs = inputs_of(dataset, crate::plan::sorted(row_exprs));
-        let tables = match Tables::pin(&self.lake, dataset, &inputs) {
+        let tables = match Tables::pin(&self.lake, dataset, &inputs, &plans[indexes[0]].pins) {
             Ok(tables) => tables,
             Err(error) if indexes.len() == 1 => return each(indexes[0], Err(error)),
             Err(_) => {
@@ -178,7 +180,7 @@ impl Engine {
     }
 
     /// Plans read-only SQL over the project's tables.
-    pub fn sql(&self, catalog: &Catalog, query: &str) -> Result<QueryResult> {
+    pub fn sql(&self, catalog: &Catalog, query: &Query) -> Result<QueryResult> {
         self.planner.sql(catalog.project(), query)
     }
 }

@@ -20,8 +20,11 @@ pub enum ReportError {
 
 impl From<LakeError> for ReportError {
     fn from(error: LakeError) -> Self {
-        // Even a definition that does not fit the stored rows passes, once a server takes up an edit.
-        Self::Unavailable(error.to_string())
+        match error {
+            LakeError::NotKept(why) => Self::Refused(why),
+            // Even a definition that does not fit the stored rows passes, once a server takes up an edit.
+            error => Self::Unavailable(error.to_string()),
+        }
     }
 }
 

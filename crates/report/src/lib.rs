@@ -19,6 +19,6 @@ pub use catalog::{Audience, Catalog};
 pub use engine::{Answer, Engine, Route, Written};
 pub use error::{ReportError, Result};
 pub use plan::{Plan, Scope};
-pub use planned::QueryResult;
-pub use tables::{Tables, Versions};
+pub use planned::{Parameter, Query, QueryResult};
+pub use tables::{Pins, Tables, Versions};
 pub use trino::Trino;

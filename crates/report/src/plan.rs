@@ -9,7 +9,7 @@ use shukei_lake::{AccountId, Whose};
 use shukei_model::{Days, Invalid, ReportRequest, Shift, Zone};
 
 use crate::predicate::Predicate;
-use crate::{Audience, Catalog};
+use crate::{Audience, Catalog, Pins};
 
 /// What a request leaves to the moment and to the caller.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -42,6 +42,7 @@ pub(crate) enum Slot {
 pub struct Plan {
     pub dataset: Arc<Dataset>,
     pub scope: Scope,
+    pub pins: Pins,
     /// The range to compare with, and what moves its days onto the report's.
     pub earlier: Option<(Days, Shift)>,
     pub headings: Vec<Heading>,
@@ -82,8 +83,18 @@ impl Plan {
         request.check()?;
         let dataset = catalog.dataset(&request.dataset, audience, request.compare.is_some())?;
         check_scope(&dataset, &scope, request)?;
+        // An earlier version may hold rows that were taken back because they were not this customer's.
+        if request.as_of.is_some() && audience == Audience::Customer {
+            return Err(Invalid::new("as_of", "it needs an admin key"));
+        }
+        let true_at = dataset
+            .joins
+            .iter()
+            .any(|join| join.is_historical)
+            .then(|| scope.zone.end_of(scope.days.to));
         let mut plan = Self {
             dataset: dataset.clone(),
+            pins: Pins { as_of: request.as_of, versions: None, true_at },
             earlier: request.compare.map(|compare| scope.days.earlier(compare)),
             scope,
             headings: Vec::with_capacity(request.fields.len()),

@@ -10,7 +10,7 @@ use shukei_formats::read::Input;
 use shukei_formats::write::{FileWriter, Heading, RowSink, WriteOptions};
 use shukei_lake::{Lake, Load, LoadOptions};
 use shukei_model::{Days, EngineName, Project, ReportRequest, Zone};
-use shukei_report::{Audience, Catalog, Engine, Plan, Route, Scope, Trino};
+use shukei_report::{Audience, Catalog, Engine, Plan, Query, Route, Scope, Trino};
 use shukei_storage::Storage;
 
 const PROJECT: &str = "
@@ -323,7 +323,10 @@ fn check(seed: u64) {
         assert_eq!(together, answers(&world.fast, &[plan], false)[0], "alone, {context}");
         assert_eq!(together, answers(&world.planned, &[plan], true)[0], "planned, {context}");
         if request.dataset == "stats" && request.compare.is_none() && !request.totals {
-            let result = world.fast.sql(&world.catalog, &as_sql(request, scope)).expect(&context);
+            let result = world
+                .fast
+                .sql(&world.catalog, &Query { text: as_sql(request, scope), ..Default::default() })
+                .expect(&context);
             assert_eq!(
                 together,
                 csv(&result.headings.clone(), |sink| result.write(sink)),

@@ -1,11 +1,10 @@
-//! Jobs, keys, the audit trail, closing days and `/metrics`.
+//! Jobs, keys, the audit trail and `/metrics`.
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use serde::{Deserialize, Serialize};
-use shukei_model::Scalar;
+use serde::Serialize;
 use shukei_service::{AuditEntry, JobView, KeyRequest, KeyView, NewKey, Page, Paging, Service};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -24,7 +23,6 @@ pub(crate) fn routes() -> OpenApiRouter<Service> {
         .routes(routes!(revoke_key))
         .routes(routes!(rotate_key))
         .routes(routes!(webhook_secret))
-        .routes(routes!(close_day))
         .routes(routes!(audit_trail))
         .routes(routes!(metrics))
 }
@@ -135,27 +133,6 @@ async fn webhook_secret(
     Key(caller): Key,
 ) -> Answer<Json<WebhookSecret>> {
     Ok(Json(WebhookSecret { secret: service.webhook_secret(&caller, None).await? }))
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Closing {
-    #[schema(value_type = String, format = Date)]
-    date: jiff::civil::Date,
-    /// Defaults to every account.
-    account: Option<Scalar>,
-}
-
-/// Declare a day complete, so that the reports that wait for it run.
-#[utoipa::path(post, path = "/v1/tables/{name}/close", params(("name" = String, Path)), request_body = Closing, responses((status = 204, description = "Done")))]
-async fn close_day(
-    State(service): State<Service>,
-    Key(caller): Key,
-    Path(name): Path<String>,
-    Body(closing): Body<Closing>,
-) -> Answer<StatusCode> {
-    service.close(&caller, &name, closing.date, closing.account.map(|account| account.0)).await?;
-    Ok(StatusCode::NO_CONTENT)
 }
 
 /// List who did what, newest first.

@@ -24,15 +24,14 @@ impl FromRequestParts<Service> for Key {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, service: &Service) -> Answer<Self> {
-        let credentials = parts
-            .headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split_once(' '));
-        let (_, key) = credentials
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .ok_or(ServiceError::Unauthenticated)?;
-        Ok(Self(service.authenticate(key.trim()).await?))
+        Ok(Self(service.authenticate(bearer(parts).ok_or(ServiceError::Unauthenticated)?).await?))
     }
+}
+
+pub(crate) fn bearer(parts: &Parts) -> Option<&str> {
+    let (scheme, secret) =
+        parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| secret.trim())
 }
 
 /// A JSON body, whatever its `Content-Type` says, since `curl -d` says otherwise.

@@ -2,9 +2,11 @@
 
 mod admin;
 mod extract;
+mod pipelines;
 mod problem;
 mod reports;
 mod schedules;
+mod tables;
 
 use std::time::Instant;
 
@@ -53,6 +55,8 @@ fn router(service: Service) -> Router {
         .routes(routes!(readiness))
         .merge(reports::routes())
         .merge(schedules::routes())
+        .merge(tables::routes())
+        .merge(pipelines::routes())
         .merge(admin::routes())
         .split_for_parts();
     problem::document_on_every_operation(&mut document);

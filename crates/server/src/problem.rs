@@ -87,7 +87,10 @@ pub(crate) fn document_on_every_operation(document: &mut OpenApi) {
     let response =
         ResponseBuilder::new().description("A problem").content(MEDIA_TYPE, content).build();
     for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.post, &mut path.delete].into_iter().flatten() {
+        for operation in [&mut path.get, &mut path.post, &mut path.delete, &mut path.options]
+            .into_iter()
+            .flatten()
+        {
             operation.responses.responses.insert("default".to_owned(), response.clone().into());
         }
     }

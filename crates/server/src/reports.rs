@@ -120,7 +120,7 @@ async fn list_datasets(
     State(service): State<Service>,
     Key(caller): Key,
 ) -> Answer<Json<Page<DatasetView>>> {
-    Ok(Json(Page { items: service.datasets(&caller)?, next: None }))
+    Ok(Json(Page { items: service.datasets(&caller).await?, next: None }))
 }
 
 /// See a dataset's fields.
@@ -130,7 +130,7 @@ async fn get_dataset(
     Key(caller): Key,
     Path(name): Path<String>,
 ) -> Answer<Json<DatasetView>> {
-    Ok(Json(service.dataset(&caller, &name)?))
+    Ok(Json(service.dataset(&caller, &name).await?))
 }
 
 fn file_response(mut file: Download) -> Answer<Response> {

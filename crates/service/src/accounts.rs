@@ -112,8 +112,15 @@ impl Service {
     }
 
     fn read_directory(&self) -> Result<Arc<Directory>> {
-        let settings = self.settings();
-        let Some(accounts) = &settings.project().accounts else { return Ok(Arc::default()) };
+        let settings = self.settings_for(|project, table| {
+            project.accounts.as_ref().is_some_and(|accounts| accounts.table == table)
+        });
+        let accounts = settings.project().accounts.as_ref();
+        let Some(accounts) =
+            accounts.filter(|accounts| !settings.project().tables[&accounts.table].is_unfilled())
+        else {
+            return Ok(Arc::default());
+        };
         let mut cached = self.directory.lock();
         let snapshot = self.lake.snapshot(&settings.project().tables[&accounts.table])?;
         let is_current = |directory: &&Arc<Directory>| {

@@ -13,11 +13,15 @@ pub struct Findings {
 impl Service {
     /// Compiles every dataset. A stored table that no longer fits fails only its own reports.
     pub async fn check_datasets(&self) -> Result<()> {
-        Ok(self.blocking(|service| service.settings().catalog.check()).await?)
+        Ok(self
+            .blocking(|service| {
+                service.settings_for(crate::schemas::is_reported_on).catalog.check()
+            })
+            .await?)
     }
     /// Checks the project against what it has stored, and reaches its services.
     pub async fn check(&self) -> Result<Findings> {
-        let settings = self.settings();
+        let settings = self.settings_for_all().await;
         let problems = self.blocking(|service| -> Result<Vec<String>> {
             let settings = service.settings();
             service.verify(&settings)?;
@@ -38,6 +42,7 @@ impl Service {
             problems
                 .extend(mailer.check().await.err().map(|error| format!("services.smtp: {error}")));
         }
+        self.check_pipelines(&mut problems).await;
         if let Err(error) = self.bus.declare(&crate::events::requests_group()).await {
             problems.push(format!("services.broker: {error}"));
         }

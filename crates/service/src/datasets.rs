@@ -28,7 +28,7 @@ fn view(field: &Field) -> FieldView {
     use shukei_model::ColumnType;
     let kind = match field.data_type {
         DataType::Int64 => ColumnType::Int,
-        DataType::Decimal128(_, places) => ColumnType::Decimal(places as u8),
+        DataType::Decimal128(_, places) => ColumnType::decimal(places as u8),
         DataType::Float64 => ColumnType::Float,
         DataType::Boolean => ColumnType::Bool,
         DataType::Date32 => ColumnType::Date,
@@ -39,16 +39,23 @@ fn view(field: &Field) -> FieldView {
 }
 
 impl Service {
-    pub fn datasets(&self, caller: &Caller) -> Result<Vec<DatasetView>> {
-        self.settings()
+    pub async fn datasets(&self, caller: &Caller) -> Result<Vec<DatasetView>> {
+        let settings = self.settings_for_reports().await;
+        settings
             .catalog
             .names(caller.audience())
-            .map(|name| self.dataset(caller, name))
+            .map(|name| settings.dataset(caller, name))
             .collect()
     }
 
-    pub fn dataset(&self, caller: &Caller, name: &str) -> Result<DatasetView> {
-        let (settings, audience) = (self.settings(), caller.audience());
+    pub async fn dataset(&self, caller: &Caller, name: &str) -> Result<DatasetView> {
+        self.settings_for_reports().await.dataset(caller, name)
+    }
+}
+
+impl crate::settings::Settings {
+    fn dataset(&self, caller: &Caller, name: &str) -> Result<DatasetView> {
+        let (settings, audience) = (self, caller.audience());
         if !settings.catalog.names(audience).any(|known| known == name) {
             return Err(ServiceError::NotFound(format!("dataset `{name}`")));
         }

@@ -76,6 +76,7 @@ impl From<LakeError> for ServiceError {
     fn from(error: LakeError) -> Self {
         match error {
             LakeError::Read(_) | LakeError::Refused(_) => Self::Broken(error.to_string()),
+            LakeError::NotKept(why) => Self::Conflict(why),
             other => Self::Unavailable(other.to_string()),
         }
     }

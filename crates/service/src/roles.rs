@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::delivery::{self, Courier};
 use crate::events::{self, Herald};
+use crate::pipelines::{self, Notifier, Starter, Stepper};
 use crate::reports::{self, Builder};
 use crate::{Result, Service};
 
@@ -33,6 +34,7 @@ impl Service {
             tokio::try_join!(
                 self.follow_edits(),
                 only_if(scheduler, self.keep_schedules()),
+                only_if(scheduler, self.keep_triggers()),
                 // Workers are many, so they are left out of whatever is periodic.
                 only_if(api || scheduler, self.keep_up()),
             )
@@ -44,7 +46,7 @@ impl Service {
                 self.take_requests().await;
                 Ok(())
             }),
-            only_if(worker, self.work(broker, self.stopping.clone(), |_| {})),
+            only_if(worker, self.work(self.lanes(), broker, self.stopping.clone(), |_| {})),
         );
         played.map(drop)
     }
@@ -52,6 +54,7 @@ impl Service {
     /// Runs jobs until `stop`, and then lets those in hand finish.
     pub(crate) async fn work(
         &self,
+        lanes: Vec<Lane>,
         broker: Option<Bus>,
         stop: CancellationToken,
         observer: impl Fn(Event) + Send + Sync + 'static,
@@ -63,7 +66,7 @@ impl Service {
             }
             observer(event);
         })?;
-        Ok(worker.run(self.lanes(), stop).await?)
+        Ok(worker.run(lanes, stop).await?)
     }
 
     /// On-demand reports have slots of their own, so a burst never queues in front of them.
@@ -74,6 +77,7 @@ impl Service {
             name,
             slots,
             slots_per_tenant,
+            is_exclusive: false,
             most_failures: 5,
             first_retry: Duration::from_secs(1),
             backoff_factor: 2,
@@ -85,11 +89,24 @@ impl Service {
             name,
             slots,
             slots_per_tenant,
+            is_exclusive: false,
             most_failures: 20,
             first_retry: Duration::from_secs(10),
             backoff_factor: 3,
             deadline: Duration::from_hours(1),
             handler: Arc::new(Courier(self.clone())),
+        };
+        // A step says itself how often it is tried: after 5 seconds, then three times as long each time.
+        let piping = |name, handler| Lane {
+            name,
+            slots: 2 * cores,
+            slots_per_tenant: 1,
+            is_exclusive: true,
+            most_failures: u32::MAX,
+            first_retry: Duration::from_secs(5),
+            backoff_factor: 3,
+            deadline: Duration::from_hours(12),
+            handler,
         };
         vec![
             building(reports::ON_DEMAND, 2 * cores + 2, cores + 1),
@@ -97,6 +114,12 @@ impl Service {
             delivering(delivery::MAIL, Mailer::CONNECTIONS, Mailer::CONNECTIONS),
             delivering(delivery::WEBHOOK, 32, 4),
             Lane { handler: Arc::new(Herald(self.clone())), ..delivering(events::LANE, 8, 8) },
+            piping(pipelines::RUN, Arc::new(Starter(self.clone()))),
+            piping(pipelines::STEP, Arc::new(Stepper(self.clone()))),
+            Lane {
+                handler: Arc::new(Notifier(self.clone())),
+                ..delivering(pipelines::NOTICE, 8, 1)
+            },
         ]
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use notify::{RecursiveMode, Watcher};
 use shukei_db::Topic;
-use shukei_deliver::{Mailer, WebhookSender};
+use shukei_deliver::{DeliveryError, Mailer, WebhookSender};
 use shukei_model::Project;
 use shukei_report::Catalog;
 
@@ -18,8 +18,10 @@ const SETTLE: Duration = Duration::from_millis(100);
 pub(crate) struct Settings {
     text: String,
     pub catalog: Catalog,
-    pub mailer: Option<Mailer>,
-    pub webhooks: WebhookSender,
+    pub mailer: Option<Arc<Mailer>>,
+    pub webhooks: Arc<WebhookSender>,
+    /// The hash under which the job store has the project's definitions, once it has.
+    pub definitions: tokio::sync::OnceCell<String>,
 }
 
 impl Settings {
@@ -37,10 +39,30 @@ impl Settings {
             .map_err(|error| project.locate(error))?;
         Ok(Self {
             text,
-            mailer,
-            webhooks: WebhookSender::new(&project.webhooks),
+            mailer: mailer.map(Arc::new),
+            webhooks: WebhookSender::new(&project.webhooks).into(),
+            definitions: Default::default(),
             catalog: Catalog::new(project),
         })
+    }
+
+    /// The same file's settings, with other columns in its open tables.
+    pub fn with(&self, project: Project) -> Self {
+        let (text, mailer, webhooks) =
+            (self.text.clone(), self.mailer.clone(), self.webhooks.clone());
+        Self {
+            text,
+            mailer,
+            webhooks,
+            definitions: Default::default(),
+            catalog: Catalog::new(project),
+        }
+    }
+
+    pub fn mailer(&self) -> Result<&Mailer, DeliveryError> {
+        self.mailer
+            .as_deref()
+            .ok_or_else(|| DeliveryError::Down("the project has no `services.smtp`".to_owned()))
     }
 
     pub fn project(&self) -> &Project {
@@ -72,6 +94,7 @@ impl Service {
                 let why = "the database, broker, storage and engine change only at a restart";
                 return Err(ServiceError::Broken(why.to_owned()));
             }
+            let edited = service.filled(&edited, |_, _| true).unwrap_or(edited);
             service.verify(&edited)?;
             *service.settings.write() = Arc::new(edited);
             Ok(true)

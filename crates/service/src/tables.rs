@@ -9,7 +9,7 @@ use shukei_db::Topic;
 use shukei_formats::read::Input;
 use shukei_lake::{Load, LoadOptions, LoadOutcome, Progress};
 use shukei_model::Table;
-use shukei_report::QueryResult;
+use shukei_report::{Query, QueryResult};
 
 use crate::{Caller, Result, Service};
 
@@ -34,7 +34,7 @@ pub(crate) fn mark_of(table: &Table) -> String {
 impl Service {
     pub async fn load(&self, caller: &Caller, request: Arc<LoadRequest>) -> Result<Loaded> {
         caller.require_admin()?;
-        let settings = self.settings();
+        let settings = self.settings_for_all().await;
         let (table, zone) = (
             settings.project().table(&request.table)?.clone(),
             settings.project().timezone.clone(),
@@ -67,7 +67,11 @@ impl Service {
         Ok(loaded)
     }
 
-    fn keep_rejects(&self, table: &Table, outcome: &LoadOutcome) -> Result<Option<String>> {
+    pub(crate) fn keep_rejects(
+        &self,
+        table: &Table,
+        outcome: &LoadOutcome,
+    ) -> Result<Option<String>> {
         let mut rejects = outcome
             .files
             .iter()
@@ -120,15 +124,23 @@ impl Service {
         account: Option<String>,
     ) -> Result<()> {
         caller.require_admin()?;
-        let table = self.settings().project().table(table)?.clone();
+        let table = self.settings_for_all().await.project().table(table)?.clone();
         let closed = table.clone();
         self.blocking(move |service| service.lake.close(&closed, day, account.as_deref())).await?;
         self.announce_version(table).await
     }
 
     /// Plans read-only SQL. Like the writing of its rows, this blocks.
-    pub fn sql(&self, caller: &Caller, query: &str) -> Result<QueryResult> {
+    pub fn sql(
+        &self,
+        caller: &Caller,
+        text: String,
+        as_of: Option<jiff::Timestamp>,
+    ) -> Result<QueryResult> {
         caller.require_admin()?;
-        Ok(self.engine.sql(&self.settings().catalog, query)?)
+        Ok(self.engine.sql(
+            &self.settings_for(|_, _| true).catalog,
+            &Query { text, as_of, parameters: Vec::new() },
+        )?)
     }
 }

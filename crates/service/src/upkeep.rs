@@ -62,6 +62,18 @@ impl Service {
             freed = std::mem::replace(&mut in_use, self.jobs.objects().await?);
         }
         let cleaning = self.blocking(move |service| -> Result<()> {
+            // A write that died between its commit and its history's left the history behind.
+            for table in service
+                .settings_for(|project, table| project.tables[table].history)
+                .project()
+                .tables
+                .values()
+            {
+                let _ = service
+                    .lake
+                    .record_history(table)
+                    .inspect_err(|error| tracing::warn!(%error, "a history is behind"));
+            }
             let storage = service.lake.storage();
             let is_older = |modified, age| {
                 jiff::Timestamp::try_from(modified).is_ok_and(|modified| modified + age < now)

@@ -14,7 +14,7 @@ pub(crate) fn list(root: &Path, folder: &str) -> io::Result<Vec<Listed>> {
         let entry = entry?;
         if let Some(metadata) = unless_missing(entry.metadata())?.filter(fs::Metadata::is_file) {
             let name = format!("{folder}/{}", entry.file_name().to_string_lossy());
-            listed.push(Listed { name, modified: metadata.modified()? });
+            listed.push(Listed::of_file(name, &metadata)?);
         }
     }
     Ok(listed)

@@ -34,9 +34,21 @@ enum Place {
     Remote { remote: Remote, scratch: PathBuf, cache: Cache },
 }
 
+#[derive(Debug, Clone)]
 pub struct Listed {
     pub name: String,
+    pub size: u64,
+    /// It changes whenever the content does.
+    pub version: String,
     pub modified: SystemTime,
+}
+
+impl Listed {
+    pub fn of_file(name: String, file: &fs::Metadata) -> io::Result<Self> {
+        let (size, modified) = (file.len(), file.modified()?);
+        let written = modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Ok(Self { name, size, version: format!("{size} {}", written.as_nanos()), modified })
+    }
 }
 
 impl Storage {
@@ -120,6 +132,23 @@ impl Storage {
         match &*self.0 {
             Place::Disk(root) => disk::list(root, folder).map_err(at(&root.join(folder))),
             Place::Remote { remote, .. } => remote.list(folder),
+        }
+    }
+
+    /// The remote objects in `folder` and in the folders within it.
+    pub fn list_within(&self, folder: &str) -> io::Result<Vec<Listed>> {
+        self.remote_only()?.list_within(folder)
+    }
+
+    /// A remote object, if it is there.
+    pub fn find(&self, name: &str) -> io::Result<Option<Listed>> {
+        unless_missing(self.remote_only()?.head(name))
+    }
+
+    fn remote_only(&self) -> io::Result<&Remote> {
+        match &*self.0 {
+            Place::Disk(_) => Err(io::ErrorKind::Unsupported.into()),
+            Place::Remote { remote, .. } => Ok(remote),
         }
     }
 

@@ -130,7 +130,7 @@ impl Object {
     pub fn prefetched(self, range: Range<u64>) -> io::Result<Self> {
         match &self {
             Self::Remote(place) if range.end - range.start > REQUEST_BYTES as u64 => {
-                place.0.head(&place.1).map(|()| self)
+                place.0.head(&place.1).map(|_| self)
             }
             Self::Remote(_) => Ok(Self::Fetched { start: range.start, bytes: self.read(range)? }),
             _ => Ok(self),

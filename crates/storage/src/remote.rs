@@ -7,12 +7,13 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::client::SpawnedReqwestConnector;
 use object_store::path::Path;
 use object_store::{
-    ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion,
+    ClientConfigKey, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion,
     WriteMultipart,
 };
 use tokio::runtime::Runtime;
@@ -143,19 +144,32 @@ impl Remote {
         self.request(name, async move |store, path| Ok(store.get_range(&path, range).await?))
     }
 
-    pub fn head(&self, name: &str) -> io::Result<()> {
-        self.request(name, async |store, path| Ok(store.head(&path).await.map(drop)?))
+    pub fn head(&self, name: &str) -> io::Result<Listed> {
+        self.request(name, async |store, path| Ok(store.head(&path).await?))
+            .map(|object| self.listed(object))
     }
 
     pub fn list(&self, folder: &str) -> io::Result<Vec<Listed>> {
         let listing = self.request(folder, async |store, path| {
             Ok(store.list_with_delimiter(Some(&path)).await?)
         })?;
-        let listed = listing.objects.iter().map(|object| Listed {
-            name: format!("{folder}/{}", object.location.filename().unwrap_or_default()),
-            modified: object.last_modified.into(),
-        });
-        Ok(listed.collect())
+        Ok(listing.objects.into_iter().map(|object| self.listed(object)).collect())
+    }
+
+    pub fn list_within(&self, folder: &str) -> io::Result<Vec<Listed>> {
+        let objects: Vec<_> = self.request(folder, async |store, path| {
+            Ok(store.list(Some(&path)).try_collect().await?)
+        })?;
+        Ok(objects.into_iter().map(|object| self.listed(object)).collect())
+    }
+
+    fn listed(&self, object: ObjectMeta) -> Listed {
+        let name = object.location.as_ref()[self.prefix.as_ref().len()..]
+            .trim_start_matches('/')
+            .to_owned();
+        // A listing and a HEAD quote the same tag differently.
+        let version = object.e_tag.unwrap_or_default().trim_matches('"').to_owned();
+        Listed { name, size: object.size, version, modified: object.last_modified.into() }
     }
 
     pub fn delete(&self, name: &str) -> io::Result<()> {

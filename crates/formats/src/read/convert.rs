@@ -111,8 +111,8 @@ impl<'a> Converter<'a> {
                 })
             }
             ColumnType::Float => cells.primitive::<Float64Type>(|cell| float(cell, spelling)),
-            ColumnType::Decimal(places) => {
-                let bound = 10u128.pow(u32::from(ColumnType::decimal_digits(places)));
+            ColumnType::Decimal(digits, places) => {
+                let bound = 10u128.pow(u32::from(digits));
                 cells.primitive::<Decimal128Type>(|cell| {
                     let dressed =
                         || one_currency(cell.text).and_then(|()| spelling.number(cell, false));
@@ -285,7 +285,7 @@ impl<'c, I: ExactSizeIterator<Item = Cell<'c>>> Cells<'_, I> {
         }
         let expected = match self.kind {
             ColumnType::Int => "a whole number",
-            ColumnType::Decimal(_) | ColumnType::Float => "a number such as 12.50",
+            ColumnType::Decimal(..) | ColumnType::Float => "a number such as 12.50",
             ColumnType::Bool => "true or false",
             ColumnType::Date => "a date alone, such as 2026-09-30",
             ColumnType::Timestamp | ColumnType::Text => "a time such as 2026-09-30 14:05:00",

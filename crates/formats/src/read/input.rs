@@ -28,6 +28,8 @@ pub struct Input {
     modified: SystemTime,
     gzipped: bool,
     position: AtomicU64,
+    /// Its whole name tells it from other files, and not only the last part.
+    is_known_in_full: bool,
     /// What a pipe held, since a pipe can be read only once.
     _copy: Option<NamedTempFile>,
 }
@@ -56,8 +58,14 @@ impl Input {
             modified: metadata.modified()?,
             gzipped: head(file, 2)? == [0x1f, 0x8b],
             position: AtomicU64::new(0),
+            is_known_in_full: false,
             _copy: copy,
         })
+    }
+
+    /// For a file whose folder matters, as in `logs/2026-09-30/part-0.gz`, or that is a copy.
+    pub fn known_as(self, name: &str) -> Self {
+        Self { name: name.to_owned(), is_known_in_full: true, ..self }
     }
 
     /// The path as it was given.
@@ -72,6 +80,7 @@ impl Input {
             .file_name()
             .filter(|_| self._copy.is_none() && !self.path.ends_with("dev/stdin"))?
             .to_string_lossy();
+        let name = if self.is_known_in_full { self.name.as_str().into() } else { name };
         Some(name.strip_suffix(".gz").unwrap_or(&name).to_owned())
     }
 
@@ -93,7 +102,14 @@ impl Input {
 
     /// Refuses files that another process has open for writing, where the system can tell.
     pub fn check_finished(inputs: &[Input]) -> Result<(), ReadError> {
-        let paths: Vec<_> = inputs.iter().map(|input| input.path.canonicalize().ok()).collect();
+        let paths: Vec<_> = inputs.iter().map(|input| input.path.clone()).collect();
+        let open = Self::are_being_written(&paths).into_iter().position(|is_open| is_open);
+        open.map_or(Ok(()), |index| Err(inputs[index].error(still_being_written())))
+    }
+
+    pub fn are_being_written(paths: &[PathBuf]) -> Vec<bool> {
+        let paths: Vec<_> = paths.iter().map(|path| path.canonicalize().ok()).collect();
+        let mut written = std::collections::HashSet::new();
         let own = std::process::id().to_string();
         let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
         let others = entries("/proc".into()).filter(|process| {
@@ -101,13 +117,13 @@ impl Input {
         });
         for descriptor in others.flat_map(|process| entries(process.path().join("fd"))) {
             let target = fs::read_link(descriptor.path()).ok();
-            if let Some(index) = paths.iter().position(|path| path.is_some() && *path == target)
+            if target.is_some()
                 && descriptor.metadata().is_ok_and(|link| !link.permissions().readonly())
             {
-                return Err(inputs[index].error(still_being_written()));
+                written.insert(target);
             }
         }
-        Ok(())
+        paths.iter().map(|path| written.contains(path)).collect()
     }
 
     pub(super) fn check_unchanged(&self) -> Result<(), Problem> {
@@ -121,7 +137,7 @@ impl Input {
     pub(super) fn error(&self, problem: Problem) -> ReadError {
         let problem = match problem {
             Problem::Io(error) if self.gzipped && error.raw_os_error().is_none() => {
-                Problem::file(format!("the gzip data is cut short or damaged ({error})"))
+                Problem::Unfinished(format!("the gzip data is cut short or damaged ({error})"))
             }
             problem => problem,
         };
@@ -185,7 +201,7 @@ impl Input {
 }
 
 fn still_being_written() -> Problem {
-    Problem::file("the file is still being written; load it once it is complete")
+    Problem::Unfinished("the file is still being written; load it once it is complete".to_owned())
 }
 
 fn head(reader: impl Read, length: u64) -> io::Result<Vec<u8>> {

@@ -90,6 +90,9 @@ pub enum Problem {
     Line { line: u64, why: String },
     #[error("{0}")]
     File(String),
+    /// Its writer may yet finish it.
+    #[error("{0}")]
+    Unfinished(String),
     #[error("{0}")]
     Io(#[from] std::io::Error),
 }

@@ -57,7 +57,7 @@ fn of_parquet(input: &Input) -> Result<FileProfile, Problem> {
             DataType::Date32 | DataType::Date64 => ColumnType::Date,
             DataType::Timestamp(..) => ColumnType::Timestamp,
             DataType::Decimal128(_, places) => {
-                ColumnType::Decimal((*places).clamp(0, limits::DECIMAL_PLACES as i8) as u8)
+                ColumnType::decimal((*places).clamp(0, limits::DECIMAL_PLACES as i8) as u8)
             }
             other if other.is_integer() => ColumnType::Int,
             other if other.is_floating() => ColumnType::Float,
@@ -232,7 +232,7 @@ impl Tally {
             _ if all(self.truths) => Some(ColumnType::Bool),
             _ if !all(self.numbers) || self.is_code => Some(ColumnType::Text),
             ..=0 if self.whole_digits <= 19 => Some(ColumnType::Int),
-            places @ 1..=8 if self.whole_digits <= 14 => Some(ColumnType::Decimal(places as u8)),
+            places @ 1..=8 if self.whole_digits <= 14 => Some(ColumnType::decimal(places as u8)),
             _ => Some(ColumnType::Float),
         };
         let is_text = kind == Some(ColumnType::Text);

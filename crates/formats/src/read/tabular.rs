@@ -36,7 +36,7 @@ pub(super) fn read(
         columns.filter(|((name, column), _)| wanted(name, column.kind)).map(|(_, at)| at).collect()
     };
     let is_number =
-        |kind| matches!(kind, ColumnType::Int | ColumnType::Decimal(_) | ColumnType::Float);
+        |kind| matches!(kind, ColumnType::Int | ColumnType::Decimal(..) | ColumnType::Float);
     let numbers = cells_of(&|_, kind| is_number(kind));
     let dates = cells_of(&|_, kind| matches!(kind, ColumnType::Date | ColumnType::Timestamp));
     let roles = Roles {

@@ -6,7 +6,8 @@ use rayon::prelude::*;
 use shukei_formats::read::Input;
 use shukei_model::{Invalid, LoadMode, OnChange};
 
-use super::Load;
+use super::rows::RowSource;
+use super::{Load, Write};
 use crate::ledger::{Definition, Ledger, Source};
 use crate::{LakeError, Result, Snapshot};
 
@@ -18,13 +19,22 @@ pub(super) struct Admission<'a> {
     pub replaced_sources: BTreeSet<i32>,
     /// The user has said that changed files are new rows.
     pub appends_changes: bool,
+    /// See [`Write::day`].
+    pub day: Option<i32>,
     hash: String,
+    /// Under [`super::LoadOptions::once`], a hash of the files' names.
+    names: Option<String>,
+}
+
+pub(super) enum Content<'a> {
+    File(&'a Input, Source),
+    Rows(RowSource<'a>),
 }
 
 pub(super) struct Admitted<'a> {
     pub id: i32,
-    pub input: &'a Input,
-    source: Source,
+    pub name: &'a str,
+    pub content: Content<'a>,
 }
 
 /// The same bytes under other `--set` values are other rows.
@@ -53,39 +63,64 @@ fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
 }
 
 impl<'a> Admission<'a> {
-    pub fn decide(base: &Snapshot, load: &Load<'a>, hashes: &[String]) -> Result<Self> {
-        let (table, ledger) = (load.table, &base.ledger);
-        let mode = load.options.mode.or(table.load);
+    fn new(base: &Snapshot, mode: Option<LoadMode>) -> Result<Self> {
         if let Some(mode) = mode {
-            table.check_mode(mode).map_err(|invalid| LakeError::Refused(invalid.message))?;
+            base.table.check_mode(mode).map_err(|invalid| LakeError::Refused(invalid.message))?;
         }
         if mode != Some(LoadMode::Replace) {
             base.check_definition()?;
         }
+        let (files, skipped, replaced_sources, hash) = Default::default();
+        Ok(Self {
+            mode,
+            files,
+            skipped,
+            replaced_sources,
+            appends_changes: false,
+            day: None,
+            hash,
+            names: None,
+        })
+    }
+
+    /// Such rows are traced to no file, so the ledger does not grow with each write.
+    pub fn of_rows(base: &Snapshot, write: &'a Write) -> Result<Self> {
+        let files = vec![Admitted { id: 0, name: &write.what, content: Content::Rows(write.rows) }];
+        Ok(Self {
+            files,
+            day: write.day.map(shukei_model::day_number),
+            ..Self::new(base, Some(write.mode))?
+        })
+    }
+
+    pub fn decide(base: &Snapshot, load: &Load<'a>, hashes: &[String]) -> Result<Self> {
+        let (table, ledger) = (load.table, &base.ledger);
+        let mode = load.options.mode.or(table.load);
+        let admission = Self::new(base, mode)?;
         let appending = matches!(mode, None | Some(LoadMode::Append));
         let settings = format!("{mode:?} {table:?} {} {}", load.zone, load.options.parts);
         let contents: BTreeSet<&str> = hashes.iter().map(String::as_str).collect();
         let hash = digest(contents.into_iter().chain([settings.as_str()]));
-        let is_repeat = !appending && hash == ledger.latest_load;
+        let set = set_values(load);
+        let names = (load.options.once && !appending)
+            .then(|| digest(load.inputs.iter().map(Input::name).chain([&*set])));
+        let was_applied =
+            names.as_ref().is_some_and(|names| ledger.applied.get(names) == Some(&hash));
+        let is_repeat = !appending && (hash == ledger.latest_load || was_applied);
 
         let mut seen: HashSet<&str> =
             ledger.sources.values().filter(|_| appending).map(|source| &*source.hash).collect();
-        let (files, skipped, replaced_sources) = Default::default();
-        let mut admission =
-            Self { mode, files, skipped, replaced_sources, appends_changes: false, hash };
+        let mut admission = Self { hash, names, ..admission };
         for (input, hash) in load.inputs.iter().zip(hashes) {
             if is_repeat || !seen.insert(hash) {
                 admission.skipped.push(input.name().to_owned());
                 continue;
             }
-            let name = input.file_name().map(|name| name + &set_values(load));
+            let name = input.file_name().map(|name| name + &set);
             let path = std::path::absolute(input.name())?.display().to_string();
             let id = ledger.next_source + 1 + admission.files.len() as i32;
-            admission.files.push(Admitted {
-                id,
-                input,
-                source: Source { hash: hash.clone(), name, path, rows: 0 },
-            });
+            let content = Content::File(input, Source { hash: hash.clone(), name, path, rows: 0 });
+            admission.files.push(Admitted { id, name: input.name(), content });
         }
         if appending {
             admission.settle_changed_files(
@@ -114,10 +149,11 @@ impl<'a> Admission<'a> {
             by_name.entry(&source.name).or_default().push((*id, source));
         }
         for file in &self.files {
-            let Some(namesakes) = by_name.get(&file.source.name) else { continue };
+            let Content::File(_, own) = &file.content else { continue };
+            let Some(namesakes) = by_name.get(&own.name) else { continue };
             let same_path: Vec<_> =
-                namesakes.iter().filter(|(_, source)| source.path == file.source.path).collect();
-            let name = file.input.name();
+                namesakes.iter().filter(|(_, source)| source.path == own.path).collect();
+            let name = file.name;
             match (on_change, same_path.as_slice(), namesakes.as_slice()) {
                 (Some(OnChange::Append), ..) => self.appends_changes = true,
                 (Some(OnChange::Replace), [(id, _)], _)
@@ -142,11 +178,17 @@ impl<'a> Admission<'a> {
         Ok(())
     }
 
+    /// For the table's list of versions.
+    pub fn what(&self) -> String {
+        match self.files.as_slice() {
+            [Admitted { name, content: Content::Rows(_), .. }] => (*name).to_owned(),
+            [only] => format!("load of {}", only.name),
+            files => format!("load of {} and {} more", files[0].name, files.len() - 1),
+        }
+    }
+
     pub fn name_of(&self, source: i32) -> &str {
-        self.files
-            .iter()
-            .find(|file| file.id == source)
-            .map_or("the table", |file| file.input.name())
+        self.files.iter().find(|file| file.id == source).map_or("the table", |file| file.name)
     }
 
     /// The commit fills in how many of each source's rows stand.
@@ -155,9 +197,16 @@ impl<'a> Admission<'a> {
         if self.mode == Some(LoadMode::Replace) {
             ledger.sources.clear();
             ledger.arrivals.forget_loads();
+            ledger.notes.clear();
+            ledger.applied.retain(|_, _| self.names.is_some());
         }
-        ledger.sources.extend(self.files.iter().map(|file| (file.id, file.source.clone())));
-        ledger.next_source += self.files.len() as i32;
+        for file in &self.files {
+            if let Content::File(_, source) = &file.content {
+                ledger.sources.insert(file.id, source.clone());
+                ledger.next_source += 1;
+            }
+        }
+        ledger.applied.extend(self.names.clone().map(|names| (names, self.hash.clone())));
         Ledger { definition, latest_load: self.hash.clone(), ..ledger }
     }
 }

@@ -1,5 +1,6 @@
 //! What a load does to the rows that are already stored.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
@@ -10,6 +11,7 @@ use shukei_model::LoadMode;
 
 use super::Load;
 use super::admission::Admission;
+use super::new_keys::{Held, NewKeys};
 use crate::ledger::SOURCE_COLUMN;
 use crate::slots::{Slots, Span, days_of, each_stretch};
 use crate::sorter::Sorter;
@@ -38,22 +40,34 @@ struct Judge<'a> {
     /// The key is new, so every stored row must be checked against the others.
     rekeying: bool,
     time_in_key: bool,
+    /// Days that are replaced for every account.
+    whole_days: BTreeSet<i32>,
+    keys: &'a NewKeys<'a>,
+    held_keys: Option<Held>,
 }
 
 pub(super) fn stored_rows(
     added: &NewFiles,
     load: &Load,
     admission: &Admission,
-    slots: &Slots,
+    (slots, keys): (&Slots, &NewKeys),
     staged_schema: &SchemaRef,
     sorter: &Sorter,
 ) -> Result<Displaced> {
     let (base, table) = (added.base, load.table);
+    let rekeying = !table.key.is_empty() && !base.ledger.definition.proves_key_of(table);
     let judge = Judge {
         load,
         admission,
         slots,
-        rekeying: !table.key.is_empty() && !base.ledger.definition.proves_key_of(table),
+        rekeying,
+        keys,
+        held_keys: keys.finish().filter(|_| !rekeying),
+        whole_days: admission
+            .day
+            .into_iter()
+            .flat_map(|day| slots.first_days().into_iter().chain([day]))
+            .collect(),
         time_in_key: table.range_column().is_some_and(|time| table.full_key().contains(&time)),
     };
     for (account, spans) in slots.0.iter().filter(|_| judge.minds_periods()) {
@@ -69,11 +83,10 @@ pub(super) fn stored_rows(
         table.period.as_ref().map(|period| &*period.end),
         Some(SOURCE_COLUMN),
     ];
-    let deciding: Vec<usize> = deciding
-        .into_iter()
-        .flatten()
-        .filter_map(|name| added.schema.index_of(name).ok())
-        .collect();
+    let deciding = deciding.into_iter().flatten().chain(table.full_key());
+    let deciding: BTreeSet<usize> =
+        deciding.filter_map(|name| added.schema.index_of(name).ok()).collect();
+    let deciding = Vec::from_iter(deciding);
     let deciding = Arc::new(added.schema.project(&deciding)?);
 
     let rework = |(number, file): (usize, &Arc<DataFile>)| -> Result<Option<(Arc<DataFile>, u64)>> {
@@ -114,7 +127,11 @@ pub(super) fn stored_rows(
             fates.iter().flatten().filter(|&&fate| fate == Fate::Goes).count() as u64,
         )))
     };
-    let candidates = base.files.par_iter().enumerate().filter(|(_, file)| selection.may_need(file));
+    let candidates = base
+        .files
+        .par_iter()
+        .enumerate()
+        .filter(|(_, file)| selection.may_need(file) && judge.may_affect(file));
     let (files, gone): (Vec<_>, Vec<u64>) =
         candidates.map(rework).collect::<Result<Vec<_>>>()?.into_iter().flatten().unzip();
     Ok(Displaced { files, rows: gone.iter().sum() })
@@ -133,11 +150,28 @@ impl Judge<'_> {
         self.admission.mode.is_none() && !table.has_timestamps() && !vouched_for
     }
 
+    /// Where only keys decide, a file that has none of the new ones is not even opened.
+    fn may_affect(&self, file: &DataFile) -> bool {
+        let by_key_alone = matches!(self.admission.mode, Some(LoadMode::Upsert | LoadMode::Append))
+            && self.admission.replaced_sources.is_empty();
+        self.held_keys
+            .as_ref()
+            .filter(|_| by_key_alone)
+            .is_none_or(|held| self.keys.may_be_in(held, file))
+    }
+
     fn affected_rows(&self) -> Option<Selection> {
         let table = self.load.table;
         let in_slots = self.slots.selection(table, self.load.zone);
         if self.rekeying || !self.admission.replaced_sources.is_empty() {
             Some(Selection::ALL)
+        } else if let Some((&first, &last)) = self.whole_days.first().zip(self.whole_days.last()) {
+            let times = crate::time_bounds(table, days_of((first, last)), self.load.zone);
+            Some(if table.key.is_empty() || self.time_in_key {
+                Selection { accounts: None, times }
+            } else {
+                Selection::ALL
+            })
         } else if !table.key.is_empty() && !self.time_in_key {
             Some(Selection { times: Selection::ALL.times, ..in_slots })
         } else {
@@ -172,6 +206,13 @@ impl Judge<'_> {
                     self.fate(account, span).map(|fate| standing.for_each(|slot| *slot = fate));
             }
         });
+        if let Some(held) = self.held_keys.as_ref().filter(|_| fates.contains(&Fate::Contested)) {
+            let spared = fates
+                .iter_mut()
+                .zip(self.keys.may_hold(held, rows)?)
+                .filter(|(fate, is_new)| **fate == Fate::Contested && !is_new);
+            spared.for_each(|(fate, _)| *fate = Fate::Stays);
+        }
         verdict.map(|()| fates)
     }
 
@@ -179,7 +220,7 @@ impl Judge<'_> {
         if self.minds_periods() {
             self.check_period(account, span)?;
         }
-        let restated = self.slots.contains(account, span);
+        let restated = self.slots.contains(account, span) || self.whole_days.contains(&span.0);
         if restated && self.refuses_restatements() {
             return Err(self.restatement(account, span));
         }

@@ -17,6 +17,8 @@ pub(super) struct Tally {
     pub new_kept: u64,
     pub new_dropped: u64,
     pub stored_dropped: u64,
+    /// New rows that took the place of a stored row just like them.
+    pub unchanged: u64,
 }
 
 /// The key's columns, starting with those that files are ordered by.
@@ -77,6 +79,7 @@ pub(super) fn one_row_a_key(
         kept.push(winner as u32);
         let won = u64::from(is_new(&winner));
         tally.new_kept += won;
+        tally.unchanged += won * u64::from(best_stored.is_some_and(|stored| same(winner, stored)));
         tally.new_dropped += new.count() as u64 - won;
         tally.stored_dropped += stored.count() as u64 - (1 - won);
     }
@@ -100,7 +103,8 @@ fn clash(
             rows[LINE_COLUMN].as_primitive::<Int64Type>(),
         );
         lines.is_valid(row).then(|| {
-            format!("{}, line {}", admission.name_of(sources.value(row)), lines.value(row))
+            let unit = if sources.value(row) == 0 { "row" } else { "line" };
+            format!("{}, {unit} {}", admission.name_of(sources.value(row)), lines.value(row))
         })
     });
     let columns: Vec<ArrayRef> =

@@ -3,7 +3,9 @@
 mod admission;
 mod displace;
 mod keys;
+mod new_keys;
 mod overlap;
+mod rows;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -11,11 +13,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::slots::Slots;
-use admission::{Admission, Admitted};
+use admission::{Admission, Admitted, Content};
 use arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use new_keys::NewKeys;
+pub(crate) use new_keys::leading_column;
 use overlap::Overlaps;
 use rayon::prelude::*;
+pub use rows::{Notes, Push, Write};
 use shukei_formats::read::{self, Input, ReadOptions, ReadSummary, Rows};
 use shukei_model::{LoadMode, OnChange, Table, Zone};
 
@@ -38,6 +43,9 @@ pub struct LoadOptions {
     pub max_bad_rows: usize,
     /// The files are parts of one export, however alike their rows look.
     pub parts: bool,
+    /// Skip these files if they were last loaded with this content, whatever has been loaded since.
+    /// Then running an old load again never undoes a newer one.
+    pub once: bool,
     /// The columns that reports aggregate, which a later export may restate.
     pub figures: BTreeSet<String>,
 }
@@ -80,14 +88,32 @@ impl Lake {
     pub fn load(&self, load: &Load) -> Result<LoadOutcome> {
         Input::check_finished(load.inputs)?;
         let hashes = admission::hashes(load)?;
+        if load.table.is_history || load.table.is_unfilled() {
+            let why = if load.table.is_history {
+                "is written by Shukei alone"
+            } else {
+                "has no columns until its pipeline has run"
+            };
+            return Err(LakeError::Refused(format!("`{}` {why}", load.table.name)));
+        }
+        self.load_admitted(load, |base| Admission::decide(base, load, &hashes))
+    }
+
+    fn load_admitted<'a>(
+        &self,
+        load: &Load,
+        admit: impl Fn(&Snapshot) -> Result<Admission<'a>>,
+    ) -> Result<LoadOutcome> {
         let loaded = self.change(load.table, || {
             let base = self.stored(load.table)?;
-            self.load_onto(&base, load, &Admission::decide(&base, load, &hashes)?, &BTreeMap::new())
+            self.load_onto(&base, load, &admit(&base)?, &BTreeMap::new())
         });
-        loaded.map_err(|error| match error {
-            LakeError::Io(cause) => LakeError::Store { table: load.table.name.clone(), cause },
-            error => error,
-        })
+        loaded.and_then(|outcome| self.record_history(load.table).map(|()| outcome)).map_err(
+            |error| match error {
+                LakeError::Io(cause) => LakeError::Store { table: load.table.name.clone(), cause },
+                error => error,
+            },
+        )
     }
 
     /// `superseded` holds, by source, the days that a later export in the same load restates.
@@ -116,16 +142,29 @@ impl Lake {
         )?;
 
         load.progress.read.store(0, Ordering::Relaxed);
-        let stage =
-            |file: &Admitted| stage(load, file, &staged_schema, &sorter, superseded.get(&file.id));
+        let keeps_rows = admission.mode != Some(LoadMode::Replace) && !base.files.is_empty();
+        let new_keys = NewKeys::new(table, keeps_rows && !key.is_empty());
+        let staging =
+            Staging { base, load, schema: &staged_schema, sorter: &sorter, keys: &new_keys };
+        let stage = |file: &Admitted| staging.stage(file, superseded.get(&file.id));
         // Errors are taken in the files' order, so that the same load always names the same fault.
-        let staged: Vec<_> = admission.files.par_iter().with_max_len(1).map(stage).collect();
-        let (summaries, file_slots): (Vec<_>, Vec<_>) =
-            staged.into_iter().collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let staged: Vec<_> = match admission.files.as_slice() {
+            // A source of rows may wait long, or sort on the pool's threads itself.
+            [only] => vec![stage(only)],
+            files => files.par_iter().with_max_len(1).map(stage).collect(),
+        };
+        let (summaries, file_slots, notes): (Vec<_>, Vec<_>, Vec<_>) =
+            staged.into_iter().collect::<Result<_>>()?;
         check_bad_rows(load, admission, &summaries)?;
         let slots = Slots::union(&file_slots);
-        let displaced =
-            displace::stored_rows(&added, load, admission, &slots, &staged_schema, &sorter)?;
+        let displaced = displace::stored_rows(
+            &added,
+            load,
+            admission,
+            (&slots, &new_keys),
+            &staged_schema,
+            &sorter,
+        )?;
 
         let looks_for_overlap = key.is_empty() && !load.options.parts && superseded.is_empty();
         let overlaps = Overlaps::new(load, admission, &file_slots, looks_for_overlap);
@@ -158,19 +197,28 @@ impl Lake {
         outcome.rows_dropped = tallies.iter().map(|tally| tally.new_dropped).sum();
         outcome.rows_removed =
             displaced.rows + tallies.iter().map(|tally| tally.stored_dropped).sum::<u64>();
-        outcome.files = admission
-            .files
-            .iter()
-            .map(|file| file.input.name().to_owned())
-            .zip(summaries)
-            .collect();
+        outcome.files =
+            admission.files.iter().map(|file| file.name.to_owned()).zip(summaries).collect();
         let mut ledger = admission.next_ledger(base, added.definition.clone());
         ledger.arrivals.record(table, &slots, added.latest_time(), began);
+        ledger.notes.extend(notes.into_iter().flatten());
+        let unchanged: u64 = tallies.iter().map(|tally| tally.unchanged).sum();
+        let is_same = outcome.rows_added == unchanged && outcome.rows_removed == unchanged;
+        // As when a sync finds only the rows that it reads twice.
+        if is_same
+            && load.inputs.is_empty()
+            && (&ledger.notes, &ledger.definition) == (&base.ledger.notes, &base.ledger.definition)
+        {
+            return Ok(LoadOutcome { files: outcome.files, ..Default::default() });
+        }
+        let (removed, what) = (displaced.files, admission.what());
         outcome.version = Some(self.commit(Change {
             added,
-            removed: displaced.files,
+            restored: Vec::new(),
+            removed,
             ledger,
             changes_rows: true,
+            what,
         })?);
         Ok(outcome)
     }
@@ -182,62 +230,88 @@ fn staged_schema(stored: &SchemaRef, table: &Table) -> SchemaRef {
     Arc::new(Schema::new(stored.fields().iter().cloned().chain(line).collect::<Vec<_>>()))
 }
 
-/// Reads one file into the sorter, and says which days of which accounts it holds.
-fn stage(
-    load: &Load,
-    file: &Admitted,
-    schema: &SchemaRef,
-    sorter: &Sorter,
-    superseded: Option<&Slots>,
-) -> Result<(ReadSummary, Slots)> {
-    let mut slots = Slots::default();
-    let mut feed = sorter.feed(file.id as usize, |piece| slots.add(piece, load.table, load.zone));
-    let mut push = |Rows { batch, lines }: Rows| {
-        let count = batch.num_rows();
-        load.progress.read.fetch_add(count as u64, Ordering::Relaxed);
-        let extra = schema.fields()[batch.num_columns()..].iter().map(|field| {
-            match field.name().as_str() {
-                SOURCE_COLUMN => Arc::new(Int32Array::from_value(file.id, count)) as ArrayRef,
-                LINE_COLUMN => {
-                    Arc::new(Int64Array::from_iter_values(lines.iter().map(|&line| line as i64)))
+/// Where a load's rows gather.
+#[derive(Clone, Copy)]
+struct Staging<'a> {
+    base: &'a Snapshot,
+    load: &'a Load<'a>,
+    schema: &'a SchemaRef,
+    sorter: &'a Sorter,
+    keys: &'a NewKeys<'a>,
+}
+
+impl Staging<'_> {
+    /// Reads one file into the sorter, and says which days of which accounts it holds.
+    fn stage(
+        &self,
+        file: &Admitted,
+        superseded: Option<&Slots>,
+    ) -> Result<(ReadSummary, Slots, Notes)> {
+        let (Self { load, schema, sorter, .. }, mut slots) = (*self, Slots::default());
+        let mut feed =
+            sorter.feed(file.id as usize, |piece| slots.add(piece, load.table, load.zone));
+        let mut push = |Rows { batch, lines }: Rows| {
+            let count = batch.num_rows();
+            self.keys.add(&batch)?;
+            load.progress.read.fetch_add(count as u64, Ordering::Relaxed);
+            let extra = schema.fields()[batch.num_columns()..].iter().map(|field| {
+                match field.name().as_str() {
+                    SOURCE_COLUMN => Arc::new(Int32Array::from_value(file.id, count)) as ArrayRef,
+                    LINE_COLUMN => Arc::new(Int64Array::from_iter_values(
+                        lines.iter().map(|&line| line as i64),
+                    )),
+                    _ => new_null_array(field.data_type(), count),
                 }
-                _ => new_null_array(field.data_type(), count),
+            });
+            let rows = RecordBatch::try_new(
+                schema.clone(),
+                batch.columns().iter().cloned().chain(extra).collect(),
+            )?;
+            feed.push(match superseded {
+                Some(slots) => arrow::compute::filter_record_batch(
+                    &rows,
+                    &slots.spares(&rows, load.table, load.zone).into(),
+                )?,
+                None => rows,
+            })
+        };
+        let input = match file.content {
+            Content::File(input, _) => input,
+            Content::Rows(source) => {
+                let mut rows = 0;
+                let notes = source(self.base, &mut |batch| {
+                    rows::check_required(load.table, &batch, file.name)?;
+                    let lines = (rows + 1..).take(batch.num_rows()).collect();
+                    rows += batch.num_rows() as u64;
+                    push(Rows { batch, lines })
+                })?;
+                feed.flush()?;
+                return Ok((ReadSummary { rows, ..Default::default() }, slots, notes));
             }
+        };
+        let options = ReadOptions {
+            table: load.table,
+            zone: load.zone,
+            set: &load.options.set,
+            max_bad_rows: load.options.max_bad_rows,
+            has_spare_core: load.inputs.len() < rayon::current_num_threads(),
+        };
+        let mut pushed = Ok(());
+        let summary = read::read(input, options, &mut |rows| {
+            pushed = push(rows);
+            if pushed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
-        let rows = RecordBatch::try_new(
-            schema.clone(),
-            batch.columns().iter().cloned().chain(extra).collect(),
-        )?;
-        feed.push(match superseded {
-            Some(slots) => arrow::compute::filter_record_batch(
-                &rows,
-                &slots.spares(&rows, load.table, load.zone).into(),
-            )?,
-            None => rows,
-        })
-    };
-    let options = ReadOptions {
-        table: load.table,
-        zone: load.zone,
-        set: &load.options.set,
-        max_bad_rows: load.options.max_bad_rows,
-        has_spare_core: load.inputs.len() < rayon::current_num_threads(),
-    };
-    let mut pushed = Ok(());
-    let summary = read::read(file.input, options, &mut |rows| {
-        pushed = push(rows);
-        if pushed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    });
-    pushed?;
-    let summary = summary?;
-    feed.flush()?;
-    Ok((summary, slots))
+        pushed?;
+        let summary = summary?;
+        feed.flush()?;
+        Ok((summary, slots, Notes::new()))
+    }
 }
 
 fn check_bad_rows(load: &Load, admission: &Admission, summaries: &[ReadSummary]) -> Result<()> {
     let named = admission.files.iter().zip(summaries);
-    let mut bad_rows = named
-        .flat_map(|(file, summary)| summary.bad_rows.iter().map(|row| (file.input.name(), row)));
+    let mut bad_rows =
+        named.flat_map(|(file, summary)| summary.bad_rows.iter().map(|row| (file.name, row)));
     let most = load.options.max_bad_rows;
     let (fault, why) = match summaries.iter().all(|summary| summary.rows == 0) {
         true => (bad_rows.next(), "every row is bad".to_owned()),

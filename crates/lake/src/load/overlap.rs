@@ -79,7 +79,7 @@ impl<'a> Overlaps<'a> {
             }
         });
         let columns = self.load.table.columns.iter().filter(|(name, column)| {
-            !matches!(column.kind, ColumnType::Decimal(_) | ColumnType::Float)
+            !matches!(column.kind, ColumnType::Decimal(..) | ColumnType::Float)
                 && !self.load.options.figures.contains(*name)
         });
         let identity: Vec<&ArrayRef> = columns.map(|(name, _)| &rows[name]).collect();

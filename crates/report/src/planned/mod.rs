@@ -20,7 +20,7 @@ use shukei_lake::{Lake, Selection};
 use shukei_model::{Invalid, Project};
 use tokio::runtime::{Handle, Runtime};
 
-use crate::{ReportError, Result};
+use crate::{Pins, ReportError, Result};
 
 /// What the sorts of a report hold between them before they spill, and likewise its groupings.
 const REPORT_BYTES: usize = 16 << 20;
@@ -49,6 +49,17 @@ pub(crate) fn runtime() -> &'static Handle {
     RUNTIME.handle()
 }
 
+/// The value of `$1`, `$2` and so on.
+pub type Parameter = datafusion::common::ScalarValue;
+
+/// Read-only SQL over the project's tables.
+#[derive(Debug, Clone, Default)]
+pub struct Query {
+    pub text: String,
+    pub parameters: Vec<Parameter>,
+    pub as_of: Option<jiff::Timestamp>,
+}
+
 /// A query that has been planned, and runs as its rows are asked for.
 pub struct QueryResult {
     pub headings: Vec<Heading>,
@@ -67,14 +78,14 @@ impl QueryResult {
         Ok(Self { headings: headings.collect(), stream })
     }
 
-    fn next(&mut self) -> Result<Option<arrow::array::RecordBatch>> {
+    pub fn next_rows(&mut self) -> Result<Option<arrow::array::RecordBatch>> {
         Ok(runtime().block_on(self.stream.try_next())?)
     }
 
     /// Gives the number of rows.
     pub fn write(mut self, sink: &mut dyn RowSink) -> Result<u64> {
         let mut rows = 0;
-        while let Some(batch) = self.next()? {
+        while let Some(batch) = self.next_rows()? {
             rows += batch.num_rows() as u64;
             sink.rows(batch.columns())?;
         }
@@ -102,7 +113,9 @@ impl Planner {
         Ok(context)
     }
 
-    pub fn sql(&self, project: &Project, query: &str) -> Result<QueryResult> {
+    pub fn sql(&self, project: &Project, query: &Query) -> Result<QueryResult> {
+        let (pins, parameters, query) =
+            (Pins { as_of: query.as_of, ..Default::default() }, &query.parameters, &query.text);
         let config = SessionConfig::new()
             .with_information_schema(true)
             .set_bool("datafusion.sql_parser.parse_float_as_decimal", true);
@@ -116,7 +129,16 @@ impl Planner {
             .values()
             .filter(|table| asks_about_all || named.iter().any(|name| name.table() == table.name))
         {
-            snapshots.push(self.lake.snapshot(table)?);
+            match table.is_unfilled() {
+                false => snapshots.push(pins.snapshot(&self.lake, table)?),
+                true if asks_about_all => {}
+                true => {
+                    return Err(ReportError::Unavailable(format!(
+                        "`{}` has no columns until its pipeline has run",
+                        table.name
+                    )));
+                }
+            }
         }
         let mut context = self.context(config, SQL_BYTES)?;
         context.register_function_rewrite(Arc::new(CheckedIntegers))?;
@@ -144,7 +166,7 @@ impl Planner {
                     },
                 )
             });
-        QueryResult::start(planned?)
+        QueryResult::start(planned?.with_param_values(parameters.clone())?)
     }
 
     fn provider(
@@ -152,7 +174,7 @@ impl Planner {
         snapshot: &shukei_lake::Snapshot,
         selection: &Selection,
     ) -> Result<Arc<SnapshotTable>> {
-        Ok(Arc::new(SnapshotTable::new(self.lake.storage(), snapshot, selection)?))
+        Ok(Arc::new(SnapshotTable::new(snapshot, selection)?))
     }
 
     fn start(&self, plan: LogicalPlan, config: SessionConfig) -> Result<QueryResult> {
@@ -183,7 +205,7 @@ impl Planner {
             let config = SessionConfig::new()
                 .set_bool("datafusion.optimizer.prefer_hash_join", plan.group_filters.is_empty());
             let mut result = self.start(queries.total(whole)?, config)?;
-            while let Some(batch) = result.next()? {
+            while let Some(batch) = result.next_rows()? {
                 total = total.or(Some(batch).filter(|batch| batch.num_rows() > 0));
             }
         }

@@ -14,7 +14,6 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use shukei_lake::{Selection, Snapshot};
-use shukei_storage::Storage;
 
 #[derive(Debug)]
 pub(super) struct SnapshotTable {
@@ -25,8 +24,8 @@ pub(super) struct SnapshotTable {
 
 impl SnapshotTable {
     /// It holds the files that `selection` may need. Choosing rows is left to the query.
-    pub fn new(storage: &Storage, snapshot: &Snapshot, selection: &Selection) -> Result<Self> {
-        let mut files = Vec::new();
+    pub fn new(snapshot: &Snapshot, selection: &Selection) -> Result<Self> {
+        let (storage, mut files) = (&snapshot.storage, Vec::new());
         for file in snapshot.files.iter().filter(|file| selection.may_need(file)) {
             let mut listed = PartitionedFile::new("", file.size);
             listed.object_meta.location =

@@ -8,13 +8,13 @@ use crate::reports::Report;
 use crate::{Service, ServiceError};
 
 /// Shukei's own trouble says nothing about the recipient.
-fn our_fault(error: impl Into<ServiceError>) -> DeliveryError {
+pub(crate) fn our_fault(error: impl Into<ServiceError>) -> DeliveryError {
     DeliveryError::Down(error.into().to_string())
 }
 
 impl Service {
     /// The same on every try, and different in every deployment.
-    async fn message_id(&self, job: JobId) -> Result<String, DeliveryError> {
+    pub(crate) async fn message_id(&self, job: JobId) -> Result<String, DeliveryError> {
         let signature = self.sign(&format!("message {job}")).await.map_err(our_fault)?;
         Ok(format!(
             "msg_{job}_{}",
@@ -29,10 +29,7 @@ impl Service {
         report: &Report,
     ) -> Result<(), DeliveryError> {
         let settings = self.settings();
-        let mailer = settings
-            .mailer
-            .as_ref()
-            .ok_or_else(|| DeliveryError::Down("the project has no `services.smtp`".to_owned()))?;
+        let mailer = settings.mailer()?;
         let mut letter = heading(report, parcel.failure.is_some());
         match &parcel.failure {
             Some(why) => letter.paragraphs.push(format!("This report could not be made: {why}.")),
@@ -153,6 +150,8 @@ fn heading(report: &Report, has_failed: bool) -> Letter {
             .and_then(|stored| stored.data_through)
             .map(|day| ("Data complete through", day.to_string())),
     );
-    let subject = format!("{}{title}: {}", if has_failed { "Failed: " } else { "" }, scope.days);
+    let correction = if order.corrects.is_some() { "Corrected: " } else { "" };
+    let subject =
+        format!("{}{title}: {}", if has_failed { "Failed: " } else { correction }, scope.days);
     Letter { subject, title, facts, ..Default::default() }
 }

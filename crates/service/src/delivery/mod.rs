@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+pub(crate) use message::our_fault;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use shukei_deliver::{DeliveryError, parse_address};
@@ -123,6 +124,18 @@ fn is_empty(output: &Output) -> bool {
         .is_some_and(|stored| stored.rows == 0)
 }
 
+pub(crate) fn verdict_of(sent: Result<(), DeliveryError>) -> Verdict {
+    match sent {
+        Ok(()) => Verdict::Done(Output::default()),
+        Err(DeliveryError::Rejected(why)) => Verdict::Fail(Failure::new(why)),
+        Err(DeliveryError::Deferred(why)) => Verdict::Retry(Failure::new(why)),
+        Err(DeliveryError::Down(why)) => Verdict::Retry(Failure {
+            note: "nothing can be sent for now".to_owned(),
+            detail: Some(why),
+        }),
+    }
+}
+
 pub(crate) struct Courier(pub Service);
 
 #[async_trait]
@@ -165,18 +178,10 @@ impl Service {
                 }
                 (Some(parcel), Some(report), _) => self.call_webhook(job.id, parcel, report).await,
             };
-            verdicts.push(match sent {
-                Ok(()) => Verdict::Done(Output::default()),
-                Err(DeliveryError::Rejected(why)) => Verdict::Fail(Failure::new(why)),
-                Err(DeliveryError::Deferred(why)) => Verdict::Retry(Failure::new(why)),
-                Err(DeliveryError::Down(why)) => {
-                    rest = AFTER_DOWN;
-                    Verdict::Retry(Failure {
-                        note: "nothing can be sent for now".to_owned(),
-                        detail: Some(why),
-                    })
-                }
-            });
+            if matches!(sent, Err(DeliveryError::Down(_))) {
+                rest = AFTER_DOWN;
+            }
+            verdicts.push(verdict_of(sent));
         }
         verdicts.resize(claim.jobs.len(), Verdict::Later(rest));
         Ok(verdicts)

@@ -40,11 +40,13 @@ impl Handler for Builder {
             .callers(claim.jobs.iter().map(|job| job.owner))
             .await
             .map_err(|error| Outage(error.to_string()))?;
+        let settings = self.0.settings_for_reports().await;
+        self.0.keep_definitions(&settings).await.map_err(|error| Outage(error.to_string()))?;
         let is_scheduled = claim.lane == super::SCHEDULED;
         let build = move |service: &Service| {
             Batch {
                 service,
-                settings: &service.settings(),
+                settings: &settings,
                 claim: &claim,
                 callers,
                 abandon,
@@ -278,6 +280,7 @@ impl Batch<'_> {
             versions,
             data_through,
             engine,
+            definitions: self.settings.definitions.get().cloned(),
         };
         Ok(Output { object: Some(into.name.clone()), result: Some(to_json(&stored)), handoff })
     }

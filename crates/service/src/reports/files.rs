@@ -22,7 +22,7 @@ pub struct Download {
 }
 
 impl Report {
-    fn place(&self) -> Result<(&str, &Stored)> {
+    pub(super) fn place(&self) -> Result<(&str, &Stored)> {
         self.job.object.as_deref().zip(self.stored.as_ref()).ok_or_else(|| {
             ServiceError::Conflict(format!(
                 "report {} is {}, so it has no file",

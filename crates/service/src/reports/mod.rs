@@ -1,5 +1,6 @@
 //! Asking for reports, and following them.
 
+mod again;
 mod build;
 mod files;
 mod order;
@@ -7,6 +8,7 @@ mod preview;
 
 use std::time::Duration;
 
+pub use again::RestatedFilter;
 pub(crate) use build::Builder;
 pub use files::Download;
 use jiff::Timestamp;
@@ -56,6 +58,8 @@ pub struct ReportView {
     /// The latest day that was complete in its tables when it was built.
     #[schema(value_type = Option<String>, format = Date)]
     pub data_through: Option<Date>,
+    /// The report that it was sent in place of, after a restatement.
+    pub corrects: Option<JobId>,
     pub waiting_for: Option<String>,
     pub error: Option<String>,
 }
@@ -93,6 +97,7 @@ impl Report {
             "rows": stored.map(|stored| stored.rows),
             "bytes": stored.map(|stored| stored.bytes),
             "data_through": stored.and_then(|stored| stored.data_through),
+            "corrects": order.corrects,
             "error": failure,
         })
     }
@@ -123,6 +128,7 @@ impl Report {
             data_through: stored.as_ref().and_then(|stored| stored.data_through),
             engine: stored.as_ref().map(|stored| stored.engine),
             versions: stored.map(|stored| stored.versions),
+            corrects: order.corrects,
             waiting_for,
             error,
         }
@@ -133,7 +139,7 @@ impl Service {
     /// Checks a request and fixes its accounts and days.
     pub async fn plan(&self, caller: &Caller, request: &ReportRequest) -> Result<Plan> {
         request.check()?;
-        let (settings, directory) = (self.settings(), self.directory().await?);
+        let (settings, directory) = (self.settings_for_reports().await, self.directory().await?);
         let accounts = caller.accounts_for(request.accounts.as_ref())?;
         let zone = request.timezone.as_ref().map_or_else(
             || default_zone(accounts.as_deref(), &directory, &settings.project().timezone),
@@ -211,6 +217,7 @@ impl Service {
             occurrence: None,
             fault: None,
             origin,
+            corrects: None,
         };
         let entry = self.entry(caller, "report.requested", order.summary());
         let job = NewJob {

@@ -22,6 +22,9 @@ pub(crate) struct Order {
     pub fault: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<crate::events::Origin>,
+    /// The report whose figures were restated, which this one is sent in place of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub corrects: Option<JobId>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,6 +50,9 @@ pub(crate) struct Stored {
     pub data_through: Option<Date>,
     #[serde(default, skip_serializing_if = "EngineName::is_embedded")]
     pub engine: EngineName,
+    /// The hash of the tables and datasets that it was built from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub definitions: Option<String>,
 }
 
 impl Stored {

@@ -64,7 +64,13 @@ impl Service {
         caller.require_admin()?;
         let (stop, transactions) = (self.stopping.child_token(), self.db.transactions());
         let (notify, trouble) = watch::channel(Trouble::default());
-        let working = self.work(None, stop.clone(), move |event| match event {
+        // A step may run for hours, and this command would give it up halfway.
+        let lanes = self
+            .lanes()
+            .into_iter()
+            .filter(|lane| !lane.name.starts_with(crate::pipelines::LANES))
+            .collect();
+        let working = self.work(lanes, None, stop.clone(), move |event| match event {
             Event::Outage(why) => notify.send_modify(|trouble| trouble.outage = Some(why.to_owned())),
             Event::Completed { claim, verdicts } => {
                 let is_down = |verdict: &Verdict| matches!(verdict, Verdict::Retry(failure) if failure.detail.is_some());

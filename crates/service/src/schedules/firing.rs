@@ -134,6 +134,7 @@ impl Context {
             recipients,
             fault: part.fault.clone(),
             origin: None,
+            corrects: None,
         };
         let once_key = Some(format!("{}{:08x} {account}", key_prefix(due, part.zone), schedule.id));
         NewJob {
@@ -163,7 +164,11 @@ impl Fired {
 impl Service {
     pub(super) async fn context(&self) -> Result<Context> {
         let now = shukei_jobs::time_of(millis(self.clock.now()));
-        Ok(Context { settings: self.settings(), directory: self.directory().await?, now })
+        Ok(Context {
+            settings: self.settings_for_reports().await,
+            directory: self.directory().await?,
+            now,
+        })
     }
 
     /// Fires a clock's schedules. `dues` gives a schedule's occurrences in a zone.

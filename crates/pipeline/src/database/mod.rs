@@ -1,0 +1,146 @@
+//! Other people's databases. A new kind implements [`Source`] or [`Destination`], and is added to
+//! [`source`] or [`destination`] and to the schemes that `connections` takes.
+
+mod builder;
+mod mysql;
+mod postgres;
+mod spelling;
+mod sqlite;
+
+use std::path::Path;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+pub use builder::RowBuilder;
+use shukei_model::{ColumnType, Connection, Zone};
+pub use spelling::Bound;
+pub(crate) use spelling::texts_of;
+
+use crate::{Result, StepError};
+
+const CONNECT_TIME: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Clone)]
+pub struct SourceColumn {
+    pub name: String,
+    /// Its type as its database names it.
+    pub native: String,
+    /// The type that holds all of its values.
+    pub kind: ColumnType,
+}
+
+pub struct Read<'a> {
+    pub table: &'a str,
+    pub columns: &'a [SourceColumn],
+    /// Only rows in which this column is null or at least the bound. More do no harm.
+    pub since: Option<(&'a SourceColumn, Bound)>,
+    /// Of timestamps that name none.
+    pub zone: &'a Zone,
+}
+
+#[async_trait]
+pub trait Source: Send {
+    /// Fails if there is no such table.
+    async fn describe(&mut self, table: &str) -> Result<Vec<SourceColumn>>;
+
+    /// Gives `rows` each value of each row, all from one moment of the database.
+    async fn read(&mut self, read: &Read<'_>, rows: &mut RowBuilder<'_>) -> Result<()>;
+}
+
+pub struct Export<'a> {
+    pub table: &'a str,
+    pub columns: &'a [(String, ColumnType)],
+    /// Only the rows in which this column lies between these bounds are replaced, and not all.
+    pub within: Option<(&'a str, Bound, Bound)>,
+    /// Of timestamps that name none.
+    pub zone: &'a Zone,
+}
+
+/// One transaction. Dropped before its commit, it leaves the table's rows as they were.
+#[async_trait]
+pub trait Destination: Send {
+    /// Creates the table or the columns that are missing, waits for any other export to it, and
+    /// deletes the rows that are to be replaced.
+    async fn begin(&mut self, export: &Export<'_>) -> Result<()>;
+
+    async fn insert(&mut self, export: &Export<'_>, rows: &RecordBatch) -> Result<()>;
+
+    async fn commit(&mut self) -> Result<()>;
+}
+
+pub(crate) async fn source(address: &Connection, folder: &Path) -> Result<Box<dyn Source>> {
+    Ok(match address.scheme() {
+        "sqlite" => Box::new(sqlite::Sqlite::open(address, folder, false).await?),
+        "mysql" | "mariadb" => Box::new(mysql::MySql::connect(address).await?),
+        _ => Box::new(postgres::Postgres::connect(address).await?),
+    })
+}
+
+pub(crate) async fn destination(
+    address: &Connection,
+    folder: &Path,
+) -> Result<Box<dyn Destination>> {
+    Ok(match address.scheme() {
+        "sqlite" => Box::new(sqlite::Sqlite::open(address, folder, true).await?),
+        "mysql" | "mariadb" => Box::new(mysql::MySql::connect(address).await?),
+        _ => Box::new(postgres::Postgres::connect(address).await?),
+    })
+}
+
+/// Signs in to a database. A file of SQLite's may be for an export to create.
+pub async fn check(address: &Connection, folder: &Path) -> Result<()> {
+    if address.scheme() == "sqlite" { Ok(()) } else { source(address, folder).await.map(drop) }
+}
+
+/// Statements are not logged, since they may hold rows.
+async fn connect<O: sqlx::ConnectOptions<Connection: Sized>>(
+    address: &Connection,
+) -> Result<O::Connection> {
+    let options = address.0.parse::<O>()?.disable_statement_logging();
+    let silent = |_| StepError::Unavailable("the database does not answer".to_owned());
+    Ok(tokio::time::timeout(CONNECT_TIME, options.connect()).await.map_err(silent)??)
+}
+
+fn no_such_table() -> StepError {
+    StepError::Refused("there is no such table, or this user cannot see it".to_owned())
+}
+
+/// How a database spells names and types.
+struct Dialect {
+    quote: char,
+    type_name: fn(ColumnType) -> String,
+}
+
+impl Dialect {
+    fn name(&self, name: &str) -> String {
+        let quote = self.quote;
+        format!("{quote}{}{quote}", name.replace(quote, &format!("{quote}{quote}")))
+    }
+
+    /// A dot parts a schema from its table.
+    fn table(&self, name: &str) -> String {
+        name.splitn(2, '.').map(|part| self.name(part)).collect::<Vec<_>>().join(".")
+    }
+
+    fn names(&self, export: &Export) -> String {
+        export.columns.iter().map(|(name, _)| self.name(name)).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The statements that give a table, which has the `present` columns, all of the export's.
+    fn preparation(&self, export: &Export, present: &[SourceColumn]) -> Vec<String> {
+        let missing = export.columns.iter().filter(|(name, _)| {
+            !present.iter().any(|column| column.name.eq_ignore_ascii_case(name))
+        });
+        let (table, missing) = (
+            self.table(export.table),
+            missing.map(|(name, kind)| format!("{} {}", self.name(name), (self.type_name)(*kind))),
+        );
+        match present {
+            [] => {
+                vec![format!("CREATE TABLE {table} ({})", missing.collect::<Vec<_>>().join(", "))]
+            }
+            _ => missing.map(|column| format!("ALTER TABLE {table} ADD COLUMN {column}")).collect(),
+        }
+    }
+}
