@@ -179,7 +179,7 @@ impl Lake {
 
     /// The table as Shukei knew it at `time`, however long ago.
     pub(crate) fn as_known_at(&self, table: &Arc<Table>, time: Timestamp) -> Result<Arc<Snapshot>> {
-        let snapshot = self.from_history(table, None, format!("known at {time}"), |versions| {
+        let snapshot = self.rebuilt(table, None, format!("known at {time}"), |versions| {
             let known =
                 versions.iter().filter(|version| version.known_from <= time.as_microsecond());
             known
@@ -199,7 +199,7 @@ impl Lake {
         time: Timestamp,
         version: Option<u64>,
     ) -> Result<Arc<Snapshot>> {
-        self.from_history(table, version, format!("true at {time}"), |versions| {
+        self.rebuilt(table, version, format!("true at {time}"), |versions| {
             let standing = || versions.iter().filter(|version| !version.is_deleted);
             let earlier = standing().filter(|version| version.valid_from < time.as_microsecond());
             let then = earlier.max_by_key(|version| (version.valid_from, version.known_from));
@@ -210,7 +210,7 @@ impl Lake {
 
     /// A scratch table of the version that `choose` picks of each key, unless it says that one is
     /// deleted. It has the version number of the history, or none if nothing was picked.
-    fn from_history(
+    fn rebuilt(
         &self,
         table: &Arc<Table>,
         version: Option<u64>,
