@@ -6,6 +6,7 @@ It needs the settings that `.ci/servers env` prints, and the servers running: Tr
 
 import argparse
 import json
+import math
 import os
 import random
 import statistics
@@ -26,7 +27,6 @@ from cluster import Cluster, Json, Process, until
 from latency import FIELDS, MORNINGS
 from product import seconds
 
-LANES = 5
 BODY_BYTES = 200
 WARM_UP_REPORTS = 20
 MONTH: Json = {"dataset": "ads", "from": "2026-09-01", "to": "2026-09-30"}
@@ -119,13 +119,15 @@ def idle(arguments: argparse.Namespace) -> Iterator[Json]:
     """Only workers run, so that any statement is theirs."""
     with deployed(arguments, "postgres", "rabbitmq") as cluster:
         database, vhost = cluster.settings["database"], servers.vhost(cluster.settings["broker"])
-        workers = [cluster.serve("worker") for _ in range(-(-arguments.consumers // LANES))]
+        groups = cluster.listed("bus", "lag")
+        lanes = sum(group["destination"].startswith("shukei.jobs.") for group in groups)
+        workers = [cluster.serve("worker") for _ in range(math.ceil(arguments.consumers / lanes))]
 
         def consumers() -> int:
             counts = servers.rabbitmqctl("list_queues", "-p", vhost, "consumers")
             return sum(map(int, counts.split()))
 
-        until("every consumer to join", lambda: consumers() == LANES * len(workers), 300)
+        until("every consumer to join", lambda: consumers() == lanes * len(workers), 300)
         until("the workers to hang up", lambda: not servers.connections(database))
         before = servers.statements_run(database)
         time.sleep(arguments.idle_seconds)
@@ -220,7 +222,7 @@ def main() -> None:
     parser = product.parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--workers", type=int, default=4, help="burst: separate workers")
-    parser.add_argument("--consumers", type=int, default=558, help=f"idle: {LANES} to a worker")
+    parser.add_argument("--consumers", type=int, default=558, help="idle: a worker is several")
     parser.add_argument("--idle-seconds", type=int, default=70)
     parser.add_argument("--messages", type=int, default=20_000, help="binders: messages timed")
     parser.add_argument("--reports", type=int, default=1000, help="binders: reports timed")

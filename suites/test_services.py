@@ -292,6 +292,7 @@ def test_no_error_or_log_shows_a_password(binary, tmp_path, stack, closed_port, 
 
     for address, check, server in runs:
         assert check.wait(90) != 0, address
+        until("the server to start or to refuse", server.log.read_text)
         for process in (check, server):
             said = process.log.read_text() + process.output.read_text()
             assert said and SECRET not in said, address
