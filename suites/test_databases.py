@@ -164,6 +164,15 @@ def test_dates_and_texts_are_cursors_whatever_the_collation(site, db, kind, valu
     assert synced(site) == (2, source(db))
 
 
+@on_postgres
+def test_a_corrected_zone_applies_to_every_row(site, db):
+    times = [NOON - timedelta(30), NOON]
+    cursored(site, db, db.zoneless, [(1, 0, times[0]), (2, 0, times[1])], zone="Asia/Tokyo")
+    syncing(site, db, zone="Asia/Tokyo", cursor="at", timezone="UTC")
+    site.run("run", "copy")
+    assert site.rows("SELECT at FROM t ORDER BY id") == [(at.replace(tzinfo=UTC),) for at in times]
+
+
 @on_servers
 def test_a_cursor_in_the_future_hides_no_later_change(site, db):
     cursored(site, db, db.zoneless, [(1, 0, datetime(2999, 1, 1))])

@@ -86,7 +86,7 @@ def succeeded(files):
 def post(server, token, body, **headers):
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
     path = f"/v1/pipelines/inbox/events?token={token}"
-    return json.loads(call(server.port, "POST", path, body, headers, 30))
+    return json.loads(call(server.port, "POST", path, json.dumps(body).encode(), headers, 30))
 
 
 def token_of(site):
@@ -275,6 +275,14 @@ def test_a_file_that_is_replaced_by_one_of_the_same_size_and_time_is_loaded_agai
         os.utime(file, (1e9, 1e9))
         file.rename(file.with_name("a.csv"))
         site.run("run", "inbox")
+        assert loaded(site) == [n]
+
+
+def test_a_changed_file_replaces_its_rows_under_another_spelling_of_its_path(site):
+    inbox(site, "in/*.csv")
+    for n, path in enumerate(["in/a.csv", "./in/a.csv", site.folder("main") / "in/a.csv"]):
+        site.write("in/a.csv", csv(n))
+        site.run("run", "inbox", "--file", path)
         assert loaded(site) == [n]
 
 
