@@ -8,6 +8,7 @@ mod pipelines;
 pub mod report;
 pub mod schedules;
 mod serve;
+mod streams;
 mod tables;
 
 use std::path::PathBuf;
@@ -65,6 +66,9 @@ pub enum InProject {
     /// Look at pipelines
     #[command(subcommand)]
     Pipelines(pipelines::Pipelines),
+    /// Try, look at and replay streams
+    #[command(subcommand, alias = "streams")]
+    Stream(streams::Streams),
     /// Define and run scheduled reports
     #[command(subcommand)]
     Schedules(schedules::Schedules),
@@ -84,7 +88,7 @@ pub enum InProject {
     Bus(bus::Bus),
     /// Copy the job store and the files in .shukei/ to the database and storage that `services` names
     Adopt,
-    /// Run the API, the scheduler and the workers
+    /// Run the API, the scheduler, the workers and the streams
     Serve(serve::Serve),
 }
 
@@ -122,6 +126,7 @@ impl InProject {
             Self::Backfill(backfill) => backfill.run(&service).await,
             Self::Runs(command) => command.run(&service).await,
             Self::Pipelines(command) => command.run(&service).await,
+            Self::Stream(command) => command.run(service).await,
             Self::Schedules(command) => command.run(&service).await,
             Self::Reports(command) => command.run(&service).await,
             Self::Jobs(command) => command.run(&service).await,

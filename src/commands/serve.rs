@@ -15,7 +15,7 @@ pub struct Serve {
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
     linger: Duration,
     /// What this process does. Without `api` it opens no port
-    #[arg(long, value_delimiter = ',', value_parser = from_word::<Role>, default_value = "api,scheduler,worker")]
+    #[arg(long, value_delimiter = ',', value_parser = from_word::<Role>, default_value = "api,scheduler,worker,stream")]
     roles: Vec<Role>,
 }
 

@@ -29,6 +29,8 @@ pub enum Incoming {
 /// Dropped without an acknowledgement, it comes again, as do those after it.
 pub struct Delivery {
     pub message: Message,
+    /// Where a broker numbers them. Messages are in order only within one.
+    pub partition: i64,
     receipt: Receipt,
 }
 
@@ -91,10 +93,12 @@ impl Inlet {
     pub fn offer<R>(
         &self,
         message: Message,
+        partition: i64,
         receipt: R,
     ) -> impl Future<Output = Result<R>> + use<R> {
         let (handled, outcome) = oneshot::channel();
         let delivery = Delivery {
+            partition,
             message,
             receipt: Receipt { handled: Some(handled), session: self.session.clone() },
         };

@@ -99,7 +99,8 @@ impl Embedded {
 
     /// Moves the position past the messages as they are handled, and then gives up the lease.
     async fn see_through(&self, group: &Group, mut lease: Lease, inlet: &Inlet) -> Result<()> {
-        let offered = lease.messages.drain(..).map(|(id, message)| inlet.offer(message, id));
+        let offered =
+            lease.messages.drain(..).map(|(id, message)| inlet.offer(message, lease.partition, id));
         let mut offered: FuturesOrdered<_> = offered.collect();
         let save = async |done_up_to: i64, until: i64| {
             let update = sql("UPDATE positions AS p SET done_up_to = ?, leased_until = ?");

@@ -2,7 +2,9 @@
 //! small integers first, and then group and sort those.
 
 mod interner;
+mod key_index;
 mod order;
 
 pub use interner::Interner;
+pub use key_index::KeyIndex;
 pub use order::{Ordinals, sorted_order};

@@ -37,4 +37,55 @@ CREATE TABLE arrivals (
 );
 
 -- The tables and datasets that reports were built from, as JSON.
-CREATE TABLE definitions (hash TEXT PRIMARY KEY, text TEXT NOT NULL)
+CREATE TABLE definitions (hash TEXT PRIMARY KEY, text TEXT NOT NULL);
+
+-- Each table's accepted events. A position is the microsecond at which a batch was accepted.
+CREATE TABLE event_logs (
+    name TEXT PRIMARY KEY,
+    head INTEGER NOT NULL DEFAULT 0,
+    sifted INTEGER NOT NULL DEFAULT 0,   -- repeats are gone up to here
+    landed INTEGER NOT NULL DEFAULT 0,   -- the table has them up to here
+    trimmed INTEGER NOT NULL DEFAULT 0,
+    bytes INTEGER NOT NULL DEFAULT 0,
+    accepted INTEGER NOT NULL DEFAULT 0,
+    rejected INTEGER NOT NULL DEFAULT 0,
+    duplicates INTEGER NOT NULL DEFAULT 0,
+    dropped INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE event_batches (
+    name TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    source TEXT NOT NULL,
+    events INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    body BLOB NOT NULL,                  -- an Arrow stream
+    PRIMARY KEY (name, position)
+);
+CREATE TABLE event_keys (name TEXT NOT NULL, position INTEGER NOT NULL, hashes BLOB NOT NULL, PRIMARY KEY (name, position));
+CREATE TABLE event_readers (name TEXT NOT NULL, reader TEXT NOT NULL, position INTEGER NOT NULL, PRIMARY KEY (name, reader));
+
+-- Event times here are microseconds.
+CREATE TABLE streams (
+    name TEXT PRIMARY KEY,
+    generation INTEGER NOT NULL,
+    fingerprint TEXT NOT NULL,
+    replays_from INTEGER,
+    told_up_to INTEGER NOT NULL
+);
+
+-- A table's lander or a stream's partition. It is held for as long as its holder is a worker.
+CREATE TABLE stream_units (
+    name TEXT PRIMARY KEY,
+    holder TEXT,
+    lease INTEGER NOT NULL,
+    generation INTEGER NOT NULL DEFAULT 0,
+    checkpoint TEXT,
+    is_delivered INTEGER NOT NULL DEFAULT 0,
+    watermark INTEGER,
+    cells INTEGER NOT NULL DEFAULT 0,
+    state_bytes INTEGER NOT NULL DEFAULT 0,
+    late INTEGER NOT NULL DEFAULT 0,
+    failed INTEGER NOT NULL DEFAULT 0,
+    error TEXT
+);
+CREATE TABLE stream_workers (name TEXT PRIMARY KEY, seen_until INTEGER NOT NULL)

@@ -12,11 +12,15 @@ pub enum Topic {
     Schedules,
     /// The embedded broker has new messages, or a partition is free.
     Messages,
+    /// A table has accepted events.
+    Events,
+    /// Streams have events to read, or are to be replayed.
+    Sifted,
 }
 
 impl Topic {
-    pub(crate) const ALL: [Topic; 4] =
-        [Self::Work, Self::Finished, Self::Schedules, Self::Messages];
+    pub(crate) const ALL: [Topic; 6] =
+        [Self::Work, Self::Finished, Self::Schedules, Self::Messages, Self::Events, Self::Sifted];
 }
 
 /// By topic, how many times other processes have been heard from.

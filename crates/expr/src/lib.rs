@@ -10,6 +10,7 @@ mod compile;
 mod dataset;
 mod exact;
 mod expression;
+pub mod flink;
 mod inputs;
 mod lower;
 mod sql;

@@ -54,6 +54,7 @@ impl Lake {
         while recorded_in(&*self.stored(&history)?) < goal {
             let (mode, what) = (LoadMode::Append, format!("changes of {}", table.name));
             self.write(&Write {
+                deleted: None,
                 table: &history,
                 zone: &table.zone,
                 mode,
@@ -250,6 +251,7 @@ impl Lake {
                 Ok(Vec::new())
             };
             lake.write(&Write {
+                deleted: None,
                 table: &plain,
                 zone: &table.zone,
                 mode: LoadMode::Replace,

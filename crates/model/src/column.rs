@@ -20,6 +20,9 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
+    pub fn is_decimal(self) -> bool {
+        matches!(self, Self::Decimal(..))
+    }
     /// `decimal(N)`. Up to 18 digits fit the 64 bits that decode fastest, and 28 leave a sum room
     /// to grow within 38.
     pub fn decimal(places: u8) -> Self {

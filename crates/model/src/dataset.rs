@@ -34,7 +34,7 @@ pub struct Join {
     pub on: Vec<String>,
 }
 
-fn joins<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Join>, D::Error> {
+pub(crate) fn joins<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Join>, D::Error> {
     let joins = IndexMap::<String, Names>::deserialize(from)?;
     Ok(joins.into_iter().map(|(table, on)| Join { table, on: on.0 }).collect())
 }
@@ -107,7 +107,7 @@ impl TryFrom<serde_json::Value> for Label {
 
 impl Dataset {
     /// Checks what needs no SQL. Columns and expressions are checked when they are compiled.
-    pub(crate) fn check(&self, tables: &IndexMap<String, Arc<Table>>) -> Result<(), Invalid> {
+    pub fn check(&self, tables: &IndexMap<String, Arc<Table>>) -> Result<(), Invalid> {
         let mut used = Vec::new();
         let mut table = |place: &str, name: &String| {
             if used.contains(name) {

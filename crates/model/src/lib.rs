@@ -14,6 +14,8 @@ mod schedule;
 mod services;
 mod settings;
 mod shorthand;
+mod stream;
+mod stream_check;
 mod table;
 mod template;
 mod yaml;
@@ -35,6 +37,9 @@ pub use request::{
 pub use schedule::{CatchUp, Deliver, ForEach, ScheduleRequest};
 pub use services::{EngineName, Services};
 pub use settings::{AccountsTable, Allowed, Limits, Mail, Webhooks, duration};
+pub use stream::{
+    Events, Firing, Output, PaneMode, Stream, Top, Triggers, Watermark, WhenFull, Window,
+};
 pub use table::{Complete, DecimalMark, FileOptions, LoadMode, OnChange, Period, Table};
 pub use template::Template;
 pub use zone::Zone;

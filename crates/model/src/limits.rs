@@ -22,3 +22,13 @@ pub const WIDE_DECIMAL_PLACES: u8 = 18;
 pub const RECIPIENTS: usize = 50;
 /// Missed occurrences that one schedule makes up for.
 pub const CATCH_UP: usize = 400;
+/// Bytes of events in one HTTP request.
+pub const EVENT_BYTES: usize = 16 << 20;
+/// Keys that a table remembers, to drop repeated events.
+pub const EVENT_KEYS: usize = 7_000_000;
+/// Streams that feed each other in a row.
+pub const STREAM_DEPTH: usize = 8;
+/// Partitions of one stream.
+pub const STREAM_PARTITIONS: u32 = 64;
+/// Sliding windows that hold one event.
+pub const OVERLAPPING_WINDOWS: u32 = 1440;

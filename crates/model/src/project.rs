@@ -50,6 +50,8 @@ pub struct Project {
     pub connections: IndexMap<String, Connection>,
     #[serde(default)]
     pub pipelines: IndexMap<String, Pipeline>,
+    #[serde(default)]
+    pub streams: IndexMap<String, crate::Stream>,
     /// See [`Project::definitions`].
     #[serde(skip)]
     definitions: serde_json::Value,
@@ -89,6 +91,7 @@ impl Project {
                 table.columns.iter().map(|(name, column)| (name.clone(), column.kind.to_string()));
             definitions["tables"][&table.name]["columns"] = columns.collect();
             definitions["tables"][&table.name]["time"] = table.time.clone().into();
+            definitions["tables"][&table.name]["account"] = table.account.clone().into();
             definitions["open"][&table.name] = true.into();
         }
         definitions.to_string()
@@ -162,6 +165,7 @@ impl Project {
 
     fn complete(&mut self) -> Result<(), Invalid> {
         self.declare_pipelines_tables()?;
+        self.declare_streams_tables();
         for (name, table) in &mut self.tables {
             Arc::make_mut(table).zone = self.timezone.clone();
             (check_name(name).and_then(|()| Arc::make_mut(table).complete(name)))
@@ -189,6 +193,7 @@ impl Project {
             }
         }
         self.check_pipelines()?;
+        self.check_streams()?;
         for (name, dataset) in &self.datasets {
             (check_name(name).and_then(|()| dataset.check(&self.tables)))
                 .map_err(|error| error.within(&format!("datasets.{name}")))?;

@@ -40,6 +40,8 @@ pub struct Table {
     pub shared: bool,
     #[serde(default)]
     pub file: FileOptions,
+    #[serde(default)]
+    pub events: crate::Events,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

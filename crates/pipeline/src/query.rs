@@ -44,6 +44,7 @@ impl Context<'_> {
             Replace::Date => (LoadMode::ReplaceDays, Some(date), format!("query for {date}")),
         };
         Ok(Done::of(self.lake.write(&Write {
+            deleted: None,
             table: &table,
             zone,
             mode,

@@ -34,24 +34,28 @@ pub(crate) fn bearer(parts: &Parts) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| secret.trim())
 }
 
+pub(crate) async fn body_bytes(mut request: Request, most: usize) -> Answer<Bytes> {
+    axum::extract::DefaultBodyLimit::max(most).apply(&mut request);
+    let read = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, &())).await;
+    let read = read.map_err(|_| {
+        Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time")
+    })?;
+    read.map_err(|rejection| match rejection.status() {
+        status @ StatusCode::PAYLOAD_TOO_LARGE => {
+            Problem::new(status, format!("a body is at most {most} bytes"))
+        }
+        status => Problem::new(status, rejection.body_text()),
+    })
+}
+
 /// A JSON body, whatever its `Content-Type` says, since `curl -d` says otherwise.
 pub(crate) struct Body<T>(pub T);
 
 impl<T: DeserializeOwned> FromRequest<Service> for Body<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, service: &Service) -> Answer<Self> {
-        let read = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, service)).await;
-        let bytes = read
-            .map_err(|_| {
-                Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time")
-            })?
-            .map_err(|rejection| match rejection.status() {
-                status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                    Problem::new(status, format!("a body is at most {} bytes", limits::BODY_BYTES))
-                }
-                status => Problem::new(status, rejection.body_text()),
-            })?;
+    async fn from_request(request: Request, _: &Service) -> Answer<Self> {
+        let bytes = body_bytes(request, limits::BODY_BYTES).await?;
         from_json(&bytes).map(Self).map_err(|invalid| {
             match serde_json::from_slice::<serde::de::IgnoredAny>(&bytes) {
                 Ok(_) => ServiceError::Invalid(invalid).into(),

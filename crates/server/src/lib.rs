@@ -6,6 +6,7 @@ mod pipelines;
 mod problem;
 mod reports;
 mod schedules;
+mod streams;
 mod tables;
 
 use std::time::Instant;
@@ -57,6 +58,7 @@ fn router(service: Service) -> Router {
         .merge(schedules::routes())
         .merge(tables::routes())
         .merge(pipelines::routes())
+        .merge(streams::routes())
         .merge(admin::routes())
         .split_for_parts();
     problem::document_on_every_operation(&mut document);

@@ -38,7 +38,7 @@ impl Caller {
         if self.is_admin() { Audience::Operator } else { Audience::Customer }
     }
 
-    pub(crate) fn require_admin(&self) -> Result<()> {
+    pub fn require_admin(&self) -> Result<()> {
         if self.is_admin() {
             Ok(())
         } else {

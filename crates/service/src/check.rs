@@ -43,6 +43,7 @@ impl Service {
                 .extend(mailer.check().await.err().map(|error| format!("services.smtp: {error}")));
         }
         self.check_pipelines(&mut problems).await;
+        self.check_streams(&mut problems);
         if let Err(error) = self.bus.declare(&crate::events::requests_group()).await {
             problems.push(format!("services.broker: {error}"));
         }

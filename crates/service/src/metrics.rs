@@ -112,6 +112,7 @@ impl Service {
             "Commits to the job store",
             ConstCounter::new(self.db.transactions()),
         );
+        self.register_stream_metrics(&mut registry).await?;
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry)
             .map_err(|error| ServiceError::Broken(error.to_string()))?;

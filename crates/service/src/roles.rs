@@ -12,6 +12,7 @@ use crate::delivery::{self, Courier};
 use crate::events::{self, Herald};
 use crate::pipelines::{self, Notifier, Starter, Stepper};
 use crate::reports::{self, Builder};
+use crate::streams::{self, Alerter};
 use crate::{Result, Service};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
@@ -21,6 +22,8 @@ pub enum Role {
     Scheduler,
     /// Builds reports and delivers them.
     Worker,
+    /// Lands events in their tables, and runs streams.
+    Stream,
 }
 
 impl Service {
@@ -46,6 +49,7 @@ impl Service {
                 self.take_requests().await;
                 Ok(())
             }),
+            only_if(roles.contains(&Role::Stream), self.keep_streams()),
             only_if(worker, self.work(self.lanes(), broker, self.stopping.clone(), |_| {})),
         );
         played.map(drop)
@@ -114,6 +118,7 @@ impl Service {
             delivering(delivery::MAIL, Mailer::CONNECTIONS, Mailer::CONNECTIONS),
             delivering(delivery::WEBHOOK, 32, 4),
             Lane { handler: Arc::new(Herald(self.clone())), ..delivering(events::LANE, 8, 8) },
+            Lane { handler: Arc::new(Alerter(self.clone())), ..delivering(streams::LANE, 8, 1) },
             piping(pipelines::RUN, Arc::new(Starter(self.clone()))),
             piping(pipelines::STEP, Arc::new(Stepper(self.clone()))),
             Lane {

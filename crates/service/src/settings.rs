@@ -34,7 +34,8 @@ impl Settings {
             )),
             _ => ServiceError::Broken(format!("{}: {error}", path.display())),
         })?;
-        let project = Project::parse(&text, &|name| std::env::var(name).ok())?;
+        let mut project = Project::parse(&text, &|name| std::env::var(name).ok())?;
+        shukei_stream::Plan::declare_tables(&mut project).map_err(|error| project.locate(error))?;
         let mailer = Mailer::new(&project.services, &project.mail, folder)
             .map_err(|error| project.locate(error))?;
         Ok(Self {
@@ -57,6 +58,10 @@ impl Settings {
             definitions: Default::default(),
             catalog: Catalog::new(project),
         }
+    }
+
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        self.text == other.text
     }
 
     pub fn mailer(&self) -> Result<&Mailer, DeliveryError> {

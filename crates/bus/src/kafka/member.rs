@@ -94,7 +94,11 @@ async fn take_part(
                 consumer.seek(topic, partition, Offset::Offset(offset), ANSWER_TIME)?;
             } else {
                 offsets.received(partition, offset);
-                offered.push(inlet.offer(message_of(&message), (partition, offset)));
+                offered.push(inlet.offer(
+                    message_of(&message),
+                    partition.into(),
+                    (partition, offset),
+                ));
             }
         }
     }

@@ -201,7 +201,7 @@ async fn take_part(consumer: &mut Consumer, prefetch: usize, inlet: &Inlet) -> R
             received = consumer.next(), if offered.len() < prefetch => {
                 let received = received.ok_or_else(ended)??;
                 let receipt = (received.topic.clone(), received.message_id().clone(), members_of(&received));
-                offered.push(inlet.offer(message_of(&received), receipt));
+                offered.push(inlet.offer(message_of(&received), received.message_id().partition().max(0).into(), receipt));
             }
         }
     }

@@ -228,7 +228,7 @@ impl Binder for RabbitMq {
                     delivery = deliveries.next() => {
                         let delivery = delivery.ok_or_else(cancelled)??;
                         let message = message_of(&delivery.properties, delivery.data);
-                        offered.push(inlet.offer(message, delivery.acker));
+                        offered.push(inlet.offer(message, 0, delivery.acker));
                     }
                 }
             }

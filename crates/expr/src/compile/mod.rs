@@ -16,31 +16,40 @@ use crate::{Aggregate, Dataset, RowExpr, column};
 impl Dataset {
     /// With `comparing`, each metric is followed by those that compare it with an earlier range.
     pub fn compile(project: &Project, name: &str, comparing: bool) -> Result<Self, Invalid> {
-        compile(project, name, comparing).map_err(|error| error.within(&format!("datasets.{name}")))
+        Self::of(project, name, &project.datasets[name], comparing)
+            .map_err(|error| error.within(&format!("datasets.{name}")))
     }
-}
 
-fn compile(project: &Project, name: &str, comparing: bool) -> Result<Dataset, Invalid> {
-    let definition = &project.datasets[name];
-    let inputs = Inputs::new(project, definition)?;
-    let scope = Scope::new(inputs.all.iter().map(|input| (input.name.clone(), &input.data_type)))
-        .map_err(at(String::new()))?;
-    let mut compiler = Compiler { inputs, scope, row_exprs: Vec::new(), aggregates: Vec::new() };
-    let dimensions = compiler.dimensions(definition)?;
-    let metrics = compiler.metrics(definition, &dimensions, comparing)?;
-    let Compiler { inputs: Inputs { facts, all: inputs, joins }, row_exprs, aggregates, .. } =
-        compiler;
-    Ok(Dataset {
-        name: name.to_owned(),
-        internal: definition.internal,
-        facts,
-        inputs,
-        joins,
-        row_exprs,
-        aggregates,
-        dimensions,
-        metrics,
-    })
+    /// Compiles a definition that need not be among the project's.
+    pub fn of(
+        project: &Project,
+        name: &str,
+        definition: &shukei_model::Dataset,
+        comparing: bool,
+    ) -> Result<Self, Invalid> {
+        let inputs = Inputs::new(project, definition)?;
+        let scope =
+            Scope::new(inputs.all.iter().map(|input| (input.name.clone(), &input.data_type)))
+                .map_err(at(String::new()))?;
+        let mut compiler =
+            Compiler { inputs, scope, row_exprs: Vec::new(), aggregates: Vec::new() };
+        let dimensions = compiler.dimensions(definition)?;
+        let metrics = compiler.metrics(definition, &dimensions, comparing)?;
+        let Compiler {
+            inputs: Inputs { facts, all: inputs, joins }, row_exprs, aggregates, ..
+        } = compiler;
+        Ok(Dataset {
+            name: name.to_owned(),
+            internal: definition.internal,
+            facts,
+            inputs,
+            joins,
+            row_exprs,
+            aggregates,
+            dimensions,
+            metrics,
+        })
+    }
 }
 
 fn at(place: String) -> impl FnOnce(DataFusionError) -> Invalid {

@@ -31,6 +31,8 @@ pub(super) struct Converter<'a> {
     /// The format has its own null, so text such as `--` stays text.
     pub literal_text: bool,
     pub trim_text: bool,
+    /// A value that could mean two things says nothing about the other rows.
+    pub rows_stand_alone: bool,
     pub summary: ReadSummary,
     schema: SchemaRef,
     /// The first fault of each bad row of the block.
@@ -46,6 +48,7 @@ impl<'a> Converter<'a> {
             spelling,
             literal_text: false,
             trim_text: false,
+            rows_stand_alone: false,
             summary: ReadSummary::default(),
             schema: table_schema(options.table),
             faults: BTreeMap::new(),
@@ -166,8 +169,12 @@ impl<'a> Converter<'a> {
             let good: Vec<bool> = (0..lines.len()).map(|row| !faults.contains_key(&row)).collect();
             for (row, fault) in faults {
                 match fault {
-                    Unreadable::Ambiguous(why) => return Err(Problem::line(lines[row], why)),
-                    Unreadable::Wrong(why) => self.reject(lines[row], why, cells_of(row))?,
+                    Unreadable::Ambiguous(why) if !self.rows_stand_alone => {
+                        return Err(Problem::line(lines[row], why));
+                    }
+                    Unreadable::Wrong(why) | Unreadable::Ambiguous(why) => {
+                        self.reject(lines[row], why, cells_of(row))?
+                    }
                 }
             }
             lines =

@@ -7,6 +7,7 @@
 mod asides;
 mod convert;
 mod delimited;
+mod events;
 mod grid;
 mod header;
 mod input;
@@ -25,6 +26,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use arrow::array::RecordBatch;
+pub use events::events;
 pub use input::Input;
 pub use number::plain_decimal;
 pub use profile::{ColumnProfile, FileProfile, profile};

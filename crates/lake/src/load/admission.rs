@@ -6,7 +6,6 @@ use rayon::prelude::*;
 use shukei_formats::read::Input;
 use shukei_model::{Invalid, LoadMode, OnChange};
 
-use super::rows::RowSource;
 use super::{Load, Write};
 use crate::ledger::{Definition, Ledger, Source};
 use crate::{LakeError, Result, Snapshot};
@@ -28,7 +27,7 @@ pub(super) struct Admission<'a> {
 
 pub(super) enum Content<'a> {
     File(&'a Input, Source),
-    Rows(RowSource<'a>),
+    Rows(&'a Write<'a>),
 }
 
 pub(super) struct Admitted<'a> {
@@ -85,7 +84,7 @@ impl<'a> Admission<'a> {
 
     /// Such rows are traced to no file, so the ledger does not grow with each write.
     pub fn of_rows(base: &Snapshot, write: &'a Write) -> Result<Self> {
-        let files = vec![Admitted { id: 0, name: &write.what, content: Content::Rows(write.rows) }];
+        let files = vec![Admitted { id: 0, name: &write.what, content: Content::Rows(write) }];
         Ok(Self {
             files,
             day: write.day.map(shukei_model::day_number),

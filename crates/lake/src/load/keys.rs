@@ -7,8 +7,8 @@ use arrow::compute::{SortOptions, partition, take_record_batch};
 use arrow::datatypes::{Int32Type, Int64Type};
 use shukei_model::{LoadMode, Table};
 
-use super::LINE_COLUMN;
 use super::admission::Admission;
+use super::{DELETION, LINE_COLUMN};
 use crate::ledger::SOURCE_COLUMN;
 use crate::{LakeError, Result};
 
@@ -47,7 +47,8 @@ pub(super) fn one_row_a_key(
     let newest = table.newest.as_ref().and_then(|name| table.columns.get_index_of(name));
     let age = |a: usize, b: usize| newest.map_or(Ordering::Equal, |column| values[column](a, b));
     let same = |a: usize, b: usize| values.iter().all(|compare| compare(a, b).is_eq());
-    let is_new = |row: &usize| rows[LINE_COLUMN].is_valid(*row);
+    let lines = rows[LINE_COLUMN].as_primitive::<Int64Type>();
+    let is_new = |row: &usize| lines.is_valid(*row);
     let overwrites = newest.is_some() || !matches!(admission.mode, None | Some(LoadMode::Append));
     let clash = |a, b| clash(rows, key, table, admission, [a, b]);
 
@@ -57,6 +58,10 @@ pub(super) fn one_row_a_key(
     for group in partition(&key_columns)?.ranges() {
         let (new, stored) =
             (group.clone().filter(is_new), group.clone().filter(|row| !is_new(row)));
+        if new.clone().any(|row| lines.value(row) == DELETION as i64) {
+            tally.stored_dropped += stored.count() as u64;
+            continue;
+        }
         let best_new = new.clone().max_by(|&a, &b| age(a, b));
         if let Some(best) = best_new
             && let Some(rival) =

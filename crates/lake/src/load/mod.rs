@@ -32,6 +32,8 @@ use crate::{Lake, LakeError, Result, Snapshot};
 
 /// Where in its file a new row of a keyed table began. It is null for a stored row.
 const LINE_COLUMN: &str = "_shukei_line";
+/// The line of a row that only takes its key's stored row away.
+const DELETION: u64 = 0;
 
 #[derive(Debug, Clone, Default)]
 pub struct LoadOptions {
@@ -277,14 +279,17 @@ impl Staging<'_> {
         };
         let input = match file.content {
             Content::File(input, _) => input,
-            Content::Rows(source) => {
+            Content::Rows(write) => {
                 let mut rows = 0;
-                let notes = source(self.base, &mut |batch| {
+                let notes = (write.rows)(self.base, &mut |batch| {
                     rows::check_required(load.table, &batch, file.name)?;
                     let lines = (rows + 1..).take(batch.num_rows()).collect();
                     rows += batch.num_rows() as u64;
                     push(Rows { batch, lines })
                 })?;
+                if let Some(batch) = write.deleted.filter(|batch| batch.num_rows() > 0) {
+                    push(Rows { batch: batch.clone(), lines: vec![DELETION; batch.num_rows()] })?;
+                }
                 feed.flush()?;
                 return Ok((ReadSummary { rows, ..Default::default() }, slots, notes));
             }

@@ -26,6 +26,8 @@ pub struct Write<'a> {
     /// For the table's list of versions, and for errors.
     pub what: String,
     pub rows: RowSource<'a>,
+    /// With `upsert`: stored rows with these rows' keys go. None of `rows` may have such a key.
+    pub deleted: Option<&'a RecordBatch>,
 }
 
 impl Lake {

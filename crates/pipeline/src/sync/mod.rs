@@ -81,6 +81,7 @@ impl Context<'_> {
             format!("sync of {}", step.table),
         );
         let outcome = self.lake.write(&Write {
+            deleted: None,
             table: &table,
             zone: &self.project().timezone,
             mode,

@@ -1,15 +1,13 @@
 //! Joined tables in memory, indexed by their keys.
 
 use std::collections::HashMap;
-use std::hash::BuildHasher;
+
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
-use arrow::row::{RowConverter, Rows, SortField};
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 use parking_lot::Mutex;
+use shukei_columns::KeyIndex;
 use shukei_expr::{Dataset, Source};
 use shukei_lake::{LakeError, Selection, Snapshot};
 
@@ -26,10 +24,7 @@ pub(super) struct Lookup {
     rows: RecordBatch,
     /// The table's columns that `rows` holds.
     columns: Vec<usize>,
-    converter: RowConverter,
-    keys: Rows,
-    index: HashTable<u32>,
-    hasher: RandomState,
+    index: KeyIndex,
 }
 
 impl Lookup {
@@ -58,18 +53,7 @@ impl Lookup {
             .iter()
             .map(|column| rows.column(columns.partition_point(|held| held < column)).clone())
             .collect();
-        let converter = RowConverter::new(
-            key.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
-        )?;
-        let (keys, hasher) = (converter.convert_columns(&key)?, RandomState::default());
-        let hash = |row: &u32| hasher.hash_one(keys.row(*row as usize).data());
-        let mut index = HashTable::with_capacity(rows.num_rows());
-        for row in (0..rows.num_rows() as u32)
-            .filter(|&row| key.iter().all(|column| column.is_valid(row as usize)))
-        {
-            index.insert_unique(hash(&row), row, hash);
-        }
-        Ok(Self { rows, columns, converter, keys, index, hasher })
+        Ok(Self { index: KeyIndex::new(&key)?, rows, columns })
     }
 
     pub fn column(&self, column: usize) -> &ArrayRef {
@@ -78,12 +62,7 @@ impl Lookup {
 
     /// The row that has each key, or null.
     pub fn find(&self, key: &[ArrayRef]) -> datafusion::common::Result<UInt32Array> {
-        let wanted = self.converter.convert_columns(key)?;
-        let find = |key: arrow::row::Row| {
-            self.index
-                .find(self.hasher.hash_one(key.data()), |&row| self.keys.row(row as usize) == key)
-        };
-        Ok(wanted.iter().map(|key| find(key).copied()).collect())
+        Ok(self.index.find(key)?)
     }
 }
 

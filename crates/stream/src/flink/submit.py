@@ -1,0 +1,11 @@
+"""Runs the statements in a JSON file on Flink, whose SQL client needs a jar that not every installation has."""
+
+import json
+import sys
+from pathlib import Path
+
+from pyflink.table import EnvironmentSettings, TableEnvironment
+
+environment = TableEnvironment.create(EnvironmentSettings.in_batch_mode())
+for statement in json.loads(Path(sys.argv[1]).read_text(encoding="utf-8")):
+    environment.execute_sql(statement).wait()
