@@ -13,4 +13,5 @@ mod pipelines;
 mod schedules;
 mod server;
 mod site;
+mod streams;
 mod sync;

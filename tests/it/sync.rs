@@ -100,6 +100,11 @@ fn a_new_column_is_added_for_every_row_and_any_other_change_stops_the_step() {
     change(&site, "ALTER TABLE Campaigns ADD COLUMN budget TEXT DEFAULT 'none'");
     site.refuses("run copy", "`budget` is decimal(2) here, but is now TEXT (text) in the source");
     assert_eq!(site.rows("sql 'select budget from campaigns'"), ["1.50", "1.50"]);
+    site.refuses(
+        "run copy --full",
+        "in the history of `campaigns`, `budget` is stored as decimal(2)",
+    );
+    site.edit("history: true", "history: false");
     site.run("run copy --full");
     assert_eq!(site.rows("sql 'select budget from campaigns'"), ["none", "none"]);
 }

@@ -28,6 +28,20 @@ const RECORDED: &str = "recorded";
 const IS_NEW: &str = "_shukei_is_new";
 
 impl Lake {
+    /// Refuses rows that the table's history could not take after them.
+    pub(crate) fn check_history_fits(&self, table: &Table) -> Result<()> {
+        let Some(history) = table.history_table().map(Arc::new) else { return Ok(()) };
+        let stored = self.stored(&history)?;
+        match stored.ledger.definition.conflict_with(&history).filter(|_| !stored.files.is_empty())
+        {
+            Some(why) => Err(LakeError::Refused(format!(
+                "in the history of `{}`, {why}; keep the column as it was, or use a new table",
+                table.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Brings the table's history up to date, if it has one.
     pub fn record_history(&self, table: &Arc<Table>) -> Result<()> {
         let Some(history) = table.history_table().map(Arc::new) else { return Ok(()) };

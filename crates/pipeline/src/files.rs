@@ -34,6 +34,11 @@ fn split_bucket(name: &str) -> Option<(&str, &str)> {
 
 impl Pattern {
     pub fn new(text: &str) -> Result<Self> {
+        if text.contains("://") && split_bucket(text).is_none() {
+            return Err(StepError::Refused(format!(
+                "`{text}` is not in a folder, or in an s3:// or az:// bucket"
+            )));
+        }
         let pattern = glob::Pattern::new(text.trim_start_matches("./"));
         pattern.map(Self).map_err(|error| {
             StepError::Refused(format!("`{text}` is not a pattern of files: {}", error.msg))
@@ -108,7 +113,9 @@ impl Places<'_> {
     }
 
     pub fn find(&self, pattern: &Pattern) -> Result<Vec<Listed>> {
-        if let Some((bucket, folder)) = split_bucket(pattern.folder().0) {
+        if pattern.is_remote() && !pattern.0.as_str().contains(['*', '?', '[']) {
+            return Ok(Vec::from_iter(self.look_at(pattern.0.as_str())?));
+        } else if let Some((bucket, folder)) = split_bucket(pattern.folder().0) {
             let listed = self.bucket(bucket)?.list_within(folder)?.into_iter();
             let named =
                 listed.map(|file| Listed { name: format!("{bucket}/{}", file.name), ..file });
@@ -122,8 +129,8 @@ impl Places<'_> {
             .map_err(|error| StepError::Refused(error.to_string()))?
         {
             let path = path.map_err(|error| StepError::Unavailable(error.to_string()))?;
-            let is_relative = Path::new(pattern.0.as_str()).is_relative();
-            let name = path.strip_prefix(&root).ok().filter(|_| is_relative).unwrap_or(&path);
+            // A file has one name however it is asked for, or its new rows would not replace its old.
+            let name = path.strip_prefix(&root).unwrap_or(&path);
             found.extend(self.look_at(&name.to_string_lossy())?);
         }
         Ok(found)

@@ -60,7 +60,7 @@ impl Parameters {
             "day" => text("%d"),
             "start" => Value::new(ColumnType::Timestamp, zone.start_of(self.date)),
             "end" => Value::new(ColumnType::Timestamp, zone.end_of(self.date)),
-            "file" => Value::new(ColumnType::Text, self.file.as_ref().ok_or("this run has no file; name one with `--file`")?),
+            "file" => Value::new(ColumnType::Text, self.file.as_ref().ok_or("this run has no file; start it with `shukei run --file`")?),
             _ => self.values.get(name).cloned().ok_or_else(|| {
                 let step = name.split('.').next().unwrap_or(name);
                 format!("no step has handed on `{name}`; run from `{step}`, and see that its query gives that column")

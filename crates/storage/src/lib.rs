@@ -12,6 +12,7 @@ mod synced_store;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -47,7 +48,10 @@ impl Listed {
     pub fn of_file(name: String, file: &fs::Metadata) -> io::Result<Self> {
         let (size, modified) = (file.len(), file.modified()?);
         let written = modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        Ok(Self { name, size, version: format!("{size} {}", written.as_nanos()), modified })
+        // Tools can set the time of writing back, but not that of the last change.
+        let version =
+            format!("{size} {} {}.{}", written.as_nanos(), file.ctime(), file.ctime_nsec());
+        Ok(Self { name, size, version, modified })
     }
 }
 

@@ -63,6 +63,9 @@ impl Files {
 }
 
 impl Source for Files {
+    fn is_complete(&self) -> bool {
+        true
+    }
     fn next(&mut self) -> Result<Option<Arrival>> {
         if let Some(watermark) = self.due.take() {
             return Ok(Some(Arrival::Watermark(watermark)));

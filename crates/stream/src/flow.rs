@@ -86,6 +86,7 @@ pub fn event_times(table: &Table, rows: &RecordBatch) -> Vec<i64> {
 pub struct Flow {
     plan: Arc<Plan>,
     share: Share,
+    fires_early: bool,
     lookups: Lookups,
     state: State,
     /// Rows that a window left out since this was last taken, with why.
@@ -125,7 +126,14 @@ impl Flow {
 
     pub fn new(plan: Arc<Plan>) -> Self {
         let state = State { watermark: i64::MIN, clock: 0, stage: Stage::new(&plan) };
-        Self { plan, share: Share::ALL, lookups: Lookups::new(), state, left_out: Vec::new() }
+        Self {
+            plan,
+            fires_early: true,
+            share: Share::ALL,
+            lookups: Lookups::new(),
+            state,
+            left_out: Vec::new(),
+        }
     }
 
     /// It keeps only the keys of one of the stream's partitions.
@@ -171,6 +179,7 @@ impl Flow {
             Arrival::Events { .. } => {}
         }
         let mut turn = Turn {
+            fires_early: self.fires_early,
             arrival,
             before,
             watermark: *watermark,
@@ -191,6 +200,7 @@ impl Flow {
 
     /// Runs until the source ends.
     pub fn run(&mut self, source: &mut dyn Source, sink: &mut dyn Sink) -> Result<()> {
+        self.fires_early = !source.is_complete();
         while let Some(arrival) = source.next()? {
             let panes = self.take(&arrival)?;
             if !panes.is_empty() {
@@ -204,6 +214,7 @@ impl Flow {
 /// One arrival on its way down through the streams.
 struct Turn<'a> {
     arrival: &'a Arrival,
+    fires_early: bool,
     before: i64,
     watermark: i64,
     clock: i64,
@@ -244,7 +255,7 @@ impl Turn<'_> {
         };
         let mut rules = Rules {
             combiners: &grouping.combiners,
-            triggers: plan.stream.trigger,
+            triggers: if self.fires_early { plan.stream.trigger } else { Default::default() },
             lateness: micros(plan.lateness),
             discards: plan.stream.mode == PaneMode::Discarding,
             ranks: plan.stream.top.is_some(),

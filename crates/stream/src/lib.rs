@@ -83,6 +83,11 @@ pub enum Arrival {
 pub trait Source {
     /// `None` when there is no more. Windows close only as it gives watermarks.
     fn next(&mut self) -> Result<Option<Arrival>>;
+
+    /// All its events are there from the start, so nobody needs early panes.
+    fn is_complete(&self) -> bool {
+        false
+    }
 }
 
 pub trait Sink {

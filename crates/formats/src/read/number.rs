@@ -138,8 +138,8 @@ fn assemble(whole: impl Iterator<Item = u8>, fraction: &str) -> Option<Number> {
     }
     for byte in fraction.bytes() {
         let digit = digit(byte)?;
-        // Digits past the 36th are far below any column's last place.
-        if number.digits < 10i128.pow(36) {
+        // No column holds more than 38 digits.
+        if number.digits < 10i128.pow(37) {
             number = Number { digits: number.digits * 10 + digit, places: number.places + 1 };
         }
         any = true;

@@ -106,6 +106,7 @@ impl Lake {
         load: &Load,
         admit: impl Fn(&Snapshot) -> Result<Admission<'a>>,
     ) -> Result<LoadOutcome> {
+        self.check_history_fits(load.table)?;
         let loaded = self.change(load.table, || {
             let base = self.stored(load.table)?;
             self.load_onto(&base, load, &admit(&base)?, &BTreeMap::new())

@@ -9,7 +9,7 @@ use arrow::array::{
 };
 use arrow::datatypes::SchemaRef;
 use jiff::Timestamp;
-use jiff::civil::{Date, DateTime};
+use jiff::civil::{DateTime, Time};
 use shukei_formats::read::plain_decimal;
 use shukei_formats::{arrow_type, table_schema};
 use shukei_model::{ColumnType, Table, Zone, day_number};
@@ -126,7 +126,14 @@ impl<'a> RowBuilder<'a> {
                 Some((digits, places)) => return self.decimal(digits, places),
                 None => None,
             },
-            Column::Float(builder) => text.parse().ok().map(|value| builder.append_value(value)),
+            Column::Float(builder) => {
+                let is_exact = |value: &f64| {
+                    text.parse::<i128>()
+                        .ok()
+                        .is_none_or(|whole| whole == *value as i128 || value.to_string() == text)
+                };
+                text.parse().ok().filter(is_exact).map(|value| builder.append_value(value))
+            }
             Column::Bool(builder) => match text {
                 "1" | "t" | "true" | "TRUE" => Some(true),
                 "0" | "f" | "false" | "FALSE" => Some(false),
@@ -134,7 +141,9 @@ impl<'a> RowBuilder<'a> {
             }
             .map(|value| builder.append_value(value)),
             Column::Date(builder) => {
-                text.parse::<Date>().ok().map(|date| builder.append_value(day_number(date)))
+                let midnight =
+                    text.parse::<DateTime>().ok().filter(|time| time.time() == Time::midnight());
+                midnight.map(|time| builder.append_value(day_number(time.date())))
             }
             Column::Timestamp(builder) => {
                 time().map(|time: Timestamp| builder.append_value(time.as_microsecond()))

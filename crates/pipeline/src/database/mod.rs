@@ -28,6 +28,8 @@ pub struct SourceColumn {
     pub native: String,
     /// The type that holds all of its values.
     pub kind: ColumnType,
+    /// Of a number or of a time's seconds, where the database would round to them.
+    pub places: Option<u32>,
 }
 
 pub struct Read<'a> {
@@ -106,6 +108,12 @@ fn no_such_table() -> StepError {
     StepError::Refused("there is no such table, or this user cannot see it".to_owned())
 }
 
+/// The column of a destination that takes `name`.
+fn counterpart<'a>(present: &'a [SourceColumn], name: &str) -> Option<&'a SourceColumn> {
+    let exact = present.iter().find(|column| column.name == name);
+    exact.or_else(|| present.iter().find(|column| column.name.eq_ignore_ascii_case(name)))
+}
+
 /// How a database spells names and types.
 struct Dialect {
     quote: char,
@@ -123,15 +131,17 @@ impl Dialect {
         name.splitn(2, '.').map(|part| self.name(part)).collect::<Vec<_>>().join(".")
     }
 
-    fn names(&self, export: &Export) -> String {
-        export.columns.iter().map(|(name, _)| self.name(name)).collect::<Vec<_>>().join(", ")
+    fn names(&self, export: &Export, present: &[SourceColumn]) -> String {
+        let names = export.columns.iter().map(|(name, _)| {
+            self.name(counterpart(present, name).map_or(name, |column| &column.name))
+        });
+        names.collect::<Vec<_>>().join(", ")
     }
 
     /// The statements that give a table, which has the `present` columns, all of the export's.
     fn preparation(&self, export: &Export, present: &[SourceColumn]) -> Vec<String> {
-        let missing = export.columns.iter().filter(|(name, _)| {
-            !present.iter().any(|column| column.name.eq_ignore_ascii_case(name))
-        });
+        let missing =
+            export.columns.iter().filter(|(name, _)| counterpart(present, name).is_none());
         let (table, missing) = (
             self.table(export.table),
             missing.map(|(name, kind)| format!("{} {}", self.name(name), (self.type_name)(*kind))),

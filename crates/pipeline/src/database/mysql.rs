@@ -7,6 +7,8 @@ use shukei_model::{ColumnType, Connection, Zone};
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection};
 use sqlx::{AssertSqlSafe, Executor, Row};
 
+use super::counterpart;
+use super::spelling::fitted;
 use super::{
     Destination, Dialect, Export, Read, RowBuilder, Source, SourceColumn, no_such_table, texts_of,
 };
@@ -73,7 +75,18 @@ impl MySql {
                 "datetime" | "timestamp" => ColumnType::Timestamp,
                 _ => ColumnType::Text,
             };
-            SourceColumn { name, native, kind }
+            let places = match kind {
+                ColumnType::Timestamp => Some(
+                    native
+                        .split(['(', ')'])
+                        .nth(1)
+                        .and_then(|places| places.parse().ok())
+                        .unwrap_or(0),
+                ),
+                ColumnType::Int | ColumnType::Decimal(..) => Some(places as u32),
+                _ => None,
+            };
+            SourceColumn { name, native, kind, places }
         });
         Ok(described.collect())
     }
@@ -81,15 +94,7 @@ impl MySql {
     /// The zone that a column's times are spelt in.
     fn zone_of<'a>(&self, name: &str, own: &'a Zone) -> &'a Zone {
         static UTC: Zone = Zone::UTC;
-        if self
-            .present
-            .iter()
-            .any(|column| column.name.eq_ignore_ascii_case(name) && is_zoned(column))
-        {
-            &UTC
-        } else {
-            own
-        }
+        if counterpart(&self.present, name).is_some_and(is_zoned) { &UTC } else { own }
     }
 }
 
@@ -98,6 +103,8 @@ fn as_text(column: &SourceColumn) -> String {
         (SQL.name(&column.name), column.native.split(['(', ' ']).next().unwrap_or_default());
     match native {
         "bit" => format!("CAST({name} + 0 AS CHAR)"),
+        // By itself it is spelt with only six digits.
+        "float" => format!("CAST({name} + 0e0 AS CHAR)"),
         // As PostgreSQL spells bytes.
         _ if native.ends_with("blob") || native.ends_with("binary") => {
             format!("CONCAT(CHAR(92 USING utf8mb4), 'x', LOWER(HEX({name})))")
@@ -147,6 +154,12 @@ impl Source for MySql {
         while let Some(row) = found.try_next().await? {
             for column in 0..listed.len() {
                 match row.try_get_unchecked::<Option<&str>, _>(column)? {
+                    Some(text)
+                        if read.columns[column].native.starts_with("float")
+                            && let Ok(single) = text.parse::<f32>() =>
+                    {
+                        rows.text(&single.to_string())?
+                    }
                     Some(text) => rows.text(text)?,
                     None => rows.null()?,
                 }
@@ -174,6 +187,19 @@ impl Destination for MySql {
             self.connection.execute(AssertSqlSafe(statement)).await?;
         }
         self.present = self.columns(export.table).await?;
+        let (schema, name) = export
+            .table
+            .split_once('.')
+            .map_or((None, export.table), |(schema, name)| (Some(schema), name));
+        let engine = sqlx::query_scalar::<_, String>("SELECT CAST(engine AS CHAR) FROM information_schema.tables JOIN information_schema.engines USING (engine)
+                WHERE table_schema = coalesce(?, database()) AND table_name = ? AND transactions <> 'YES'");
+        if let Some(engine) =
+            engine.bind(schema).bind(name).fetch_optional(&mut self.connection).await?
+        {
+            return Err(StepError::Refused(format!(
+                "{table} is a {engine} table, which a failed export would leave half written; make it InnoDB"
+            )));
+        }
         self.connection.execute("START TRANSACTION").await?;
         let delete = match &export.within {
             None => sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))),
@@ -191,10 +217,13 @@ impl Destination for MySql {
     }
 
     async fn insert(&mut self, export: &Export<'_>, rows: &RecordBatch) -> Result<()> {
-        let columns =
-            rows.columns().iter().zip(export.columns).map(|(column, (name, _))| {
-                texts_of(column, self.zone_of(name, export.zone), false)
-            });
+        let columns = rows.columns().iter().zip(export.columns).map(|(column, (name, _))| {
+            texts_of(
+                &fitted(column, counterpart(&self.present, name))?,
+                self.zone_of(name, export.zone),
+                false,
+            )
+        });
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let bytes: usize = columns.iter().map(|column| column.values().len()).sum();
         let at_once = (VALUES_PER_INSERT / columns.len())
@@ -207,7 +236,7 @@ impl Destination for MySql {
             let mut insert = sqlx::query(AssertSqlSafe(format!(
                 "INSERT INTO {} ({}) VALUES {marks}",
                 SQL.table(export.table),
-                SQL.names(export)
+                SQL.names(export, &self.present)
             )));
             for _ in 0..count {
                 insert = cells

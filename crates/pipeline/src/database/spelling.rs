@@ -2,13 +2,14 @@
 
 use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Decimal128Type, TimestampMicrosecondType};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use shukei_formats::arrow_type;
 use shukei_model::{ColumnType, Zone};
 
-use crate::Result;
+use super::SourceColumn;
+use crate::{Result, StepError};
 
 /// A value that a column is compared with.
 #[derive(Debug, Clone)]
@@ -47,6 +48,38 @@ impl Bound {
 fn time_text(time: Timestamp, zone: &Zone, is_zoned: bool) -> String {
     let format = if is_zoned { "%Y-%m-%d %H:%M:%S%.f%:z" } else { "%Y-%m-%d %H:%M:%S%.f" };
     time.to_zoned_datetime(zone.rules().clone()).strftime(format).to_string()
+}
+
+/// Keeps a database from rounding. A time is cut instead, since rounding could move it to the next
+/// day, where a rerun would not replace it. A decimal that would change is refused.
+pub(super) fn fitted(column: &ArrayRef, into: Option<&SourceColumn>) -> Result<ArrayRef> {
+    let Some((into, places)) = into.and_then(|into| Some((into, into.places?))) else {
+        return Ok(column.clone());
+    };
+    match *column.data_type() {
+        DataType::Timestamp(..) if places < 6 => {
+            let times = cast(column, &arrow_type(ColumnType::Timestamp))?;
+            let cut = times
+                .as_primitive::<TimestampMicrosecondType>()
+                .unary::<_, TimestampMicrosecondType>(|time| {
+                    time - time.rem_euclid(10i64.pow(6 - places))
+                });
+            Ok(std::sync::Arc::new(cut.with_timezone("UTC")))
+        }
+        DataType::Decimal128(_, own) if i64::from(own) > places.into() => {
+            let (values, unit) =
+                (column.as_primitive::<Decimal128Type>(), 10i128.pow(own as u32 - places));
+            match values.iter().position(|value| value.is_some_and(|value| value % unit != 0)) {
+                Some(row) => Err(StepError::Refused(format!(
+                    "`{}` has {places} places, so it cannot hold {}",
+                    into.name,
+                    values.value_as_string(row)
+                ))),
+                None => Ok(column.clone()),
+            }
+        }
+        _ => Ok(column.clone()),
+    }
 }
 
 pub(crate) fn texts_of(column: &ArrayRef, zone: &Zone, is_zoned: bool) -> Result<StringArray> {

@@ -74,7 +74,12 @@ impl Sqlite {
         let columns: Vec<(String, String)> = columns.fetch_all(&mut self.0).await?;
         Ok(columns
             .into_iter()
-            .map(|(name, native)| SourceColumn { name, kind: kind_of(&native), native })
+            .map(|(name, native)| SourceColumn {
+                name,
+                kind: kind_of(&native),
+                native,
+                places: None,
+            })
             .collect())
     }
 }
@@ -183,7 +188,7 @@ impl Destination for Sqlite {
             let mut insert = sqlx::query(AssertSqlSafe(format!(
                 "INSERT INTO {} ({}) VALUES {marks}",
                 SQL.table(export.table),
-                SQL.names(export)
+                SQL.names(export, &[])
             )));
             for (column, (_, kind)) in (0..count).flat_map(|_| export.columns.iter().enumerate()) {
                 insert = match cells[column].next().flatten() {

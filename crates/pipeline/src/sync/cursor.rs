@@ -29,11 +29,17 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub fn new(step: &SyncStep, table: &Table, cursor: usize, now: Timestamp) -> Self {
+    pub fn new(
+        step: &SyncStep,
+        table: &Table,
+        zone: &shukei_model::Zone,
+        cursor: usize,
+        now: Timestamp,
+    ) -> Self {
         let columns: Vec<_> =
             table.columns.iter().map(|(name, column)| format!("{name} {}", column.kind)).collect();
         Self {
-            source: format!("{} {} ({})", step.from, step.table, columns.join(", ")),
+            source: format!("{} {} in {zone} ({})", step.from, step.table, columns.join(", ")),
             column: table.columns.keys()[cursor].clone(),
             greatest: None,
             whole_at: now,

@@ -28,7 +28,7 @@ impl Context<'_> {
         });
         let (cursor, zone) =
             (cursor.transpose()?, step.timezone.as_ref().unwrap_or(&self.project().timezone));
-        let fresh = cursor.map(|cursor| Progress::new(step, &table, cursor, self.now));
+        let fresh = cursor.map(|cursor| Progress::new(step, &table, zone, cursor, self.now));
         // What an earlier sync of the very same rows and columns has left, unless it is time to read them all.
         let resumed = |base: &Snapshot| {
             let earlier = Progress::resumed(base.note(SYNC_NOTE)?, fresh.as_ref()?)?;

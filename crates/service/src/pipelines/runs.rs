@@ -93,6 +93,42 @@ impl Service {
         Ok(None)
     }
 
+    /// The pipeline's runs that have yet to finish, whoever started them.
+    pub(super) async fn unfinished_runs(&self, pipeline: &str) -> Result<Vec<JobId>> {
+        let ids = sql(
+            "SELECT DISTINCT coalesce(parent_id, jobs.id) FROM batches JOIN jobs ON batch_id = batches.id WHERE batches.lane IN (?, ?)",
+        );
+        let ids = self.db.read(ids.bind(RUN).bind(STEP)).await?;
+        let runs = self.jobs.get_many(ids.iter().filter_map(|row| row.get(0).ok())).await?;
+        let is_own = |job: &JobRecord| {
+            serde_json::from_str::<Run>(&job.payload).is_ok_and(|run| run.pipeline == pipeline)
+        };
+        Ok(runs.into_iter().filter(is_own).map(|job| job.id).collect())
+    }
+
+    /// The earliest date strictly within `dates` whose latest run has not succeeded.
+    pub(super) async fn unsuccessful_run(
+        &self,
+        pipeline: &str,
+        dates: (Option<Date>, Date),
+    ) -> Result<Option<RunView>> {
+        let mut latest = std::collections::BTreeMap::new();
+        for job in self.runs(Some(pipeline), None, RUNS_SEARCHED).await? {
+            let Parameters { date, file, .. } =
+                serde_json::from_str::<Run>(&job.payload)?.parameters;
+            if dates.0 < Some(date) && date < dates.1 {
+                latest.entry((date, file)).or_insert(job);
+            }
+        }
+        for job in latest.into_values() {
+            let run = self.view_of(job).await?;
+            if run.state != State::Succeeded {
+                return Ok(Some(run));
+            }
+        }
+        Ok(None)
+    }
+
     /// Newest first.
     async fn runs(
         &self,

@@ -153,6 +153,13 @@ impl Service {
             return gone("step", &order.step);
         };
         let step = &pipeline.steps[position];
+        if let Action::Close(table) = step.action() {
+            match self.wait_to_close(&settings, table, &order).await {
+                Ok(None) => {}
+                Ok(Some(verdict)) => return verdict,
+                Err(error) => return Verdict::Fail(Failure::new(error.to_string())),
+            }
+        }
         let done = match self.run_step(&settings, step, &order.parameters, abandon).await {
             Ok(done) => done,
             Err(StepError::Unavailable(why))
@@ -174,6 +181,30 @@ impl Service {
             to_json(&order)
         });
         Verdict::Done(Output { object: None, result: Some(to_json(&done)), handoff: next })
+    }
+
+    /// A close covers every earlier date, so it must not pass over one whose checks have not.
+    async fn wait_to_close(
+        &self,
+        settings: &Settings,
+        table: &str,
+        order: &StepOrder,
+    ) -> Result<Option<Verdict>> {
+        let (table, zone) =
+            (settings.project().table(table)?.clone(), &settings.project().timezone);
+        let closed = self
+            .blocking(move |service| service.lake.stored(&table))
+            .await?
+            .complete_through(shukei_lake::Whose::Everyone, zone);
+        let earlier =
+            self.unsuccessful_run(&order.pipeline, (closed, order.parameters.date)).await?;
+        Ok(earlier.map(|run| match run.state.is_finished() {
+false => Verdict::Later(std::time::Duration::from_millis(200)),
+true => Verdict::Fail(Failure::new(format!(
+"closing would cover {} too, whose run {} did not succeed; run that date again or accept it with `shukei close`, and then retry this",
+run.date, run.id
+))),
+}))
     }
 
     async fn run_step(

@@ -51,10 +51,14 @@ impl Service {
         };
         // Asked for no file in particular, a pipeline that files trigger takes those that are new.
         if settings.pipeline(name)?.trigger.files.is_some() && requests.iter().all(is_plain) {
-            (requests, unfinished) = (
-                VecDeque::new(),
-                self.start_for_new_files(name, &mut Default::default()).await?.0.into(),
-            );
+            requests.clear();
+            unfinished.extend(self.start_for_new_files(name, &mut Default::default()).await?.0);
+            let taken_before = self
+                .unfinished_runs(name)
+                .await?
+                .into_iter()
+                .filter(|run| !unfinished.contains(run));
+            unfinished.extend(taken_before.collect::<Vec<_>>());
         }
         while !requests.is_empty() || !unfinished.is_empty() {
             while unfinished.len() < at_once

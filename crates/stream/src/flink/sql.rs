@@ -52,19 +52,21 @@ pub(super) fn statements(plan: &Plan, folder: &Path) -> Result<Vec<String>, Inex
         rows = leaves;
     }
     let keys = grouping.keys.iter().map(|key| formula(rows, key)).collect::<Result<Vec<_>, _>>()?;
-    let (windowed, bounds, window) = windows(plan.stream.window, &query, &keys);
+    let (windowed, bounds) = windows(plan.stream.window, &query, &keys);
     let aggregates = grouping
         .dataset
         .aggregates
         .iter()
         .map(|call| Ok((aggregate(rows, &grouping.dataset, call)?, call.data_type.clone())));
-    let results = bounds.into_iter().map(|bound| Ok((bound, arrow::datatypes::DataType::Int64)));
+    let results = bounds
+        .into_iter()
+        .map(|bound| Ok::<_, Inexact>((bound, arrow::datatypes::DataType::Int64)));
     let results = results
         .chain(keys.iter().zip(&grouping.keys).map(|(sql, key)| Ok((sql.clone(), key.data_type()))))
         .chain(aggregates);
     let (mut selected, mut stored) = (Vec::new(), Vec::new());
     for (position, result) in results.enumerate() {
-        let (sql, data_type) = result.map_err(|what: Inexact| what)?;
+        let (sql, data_type) = result?;
         let kind =
             if data_type.is_decimal() { "STRING".to_owned() } else { type_name(&data_type)? };
         selected.push(format!("CAST({sql} AS {kind})"));
@@ -77,7 +79,7 @@ pub(super) fn statements(plan: &Plan, folder: &Path) -> Result<Vec<String>, Inex
             columns.join(", ")
         )
     };
-    let groups = [keys, vec![window.to_owned()]].concat().join(", ");
+    let groups = [keys, vec!["w".to_owned()]].concat().join(", ");
     Ok(vec![
         table("events", &declared, "events.jsonl"),
         table("results", &stored, "results"),
@@ -88,11 +90,11 @@ pub(super) fn statements(plan: &Plan, folder: &Path) -> Result<Vec<String>, Inex
     ])
 }
 
-/// The rows with their windows, a window's start and end, and what tells windows apart.
-fn windows(window: Window, rows: &str, keys: &[String]) -> (String, [String; 2], &'static str) {
+/// The rows with `w`, which tells their windows apart, and a window's start and end.
+fn windows(window: Window, rows: &str, keys: &[String]) -> (String, [String; 2]) {
     match window {
         Window::Global => {
-            (format!("SELECT *, t * 0 AS w FROM ({rows})"), ["w".to_owned(), "w".to_owned()], "w")
+            (format!("SELECT *, t * 0 AS w FROM ({rows})"), ["w".to_owned(), "w".to_owned()])
         }
         Window::Sliding { size, every } => {
             let (size, every) = (micros(size), micros(every));
@@ -110,7 +112,6 @@ fn windows(window: Window, rows: &str, keys: &[String]) -> (String, [String; 2],
             (
                 format!("SELECT * FROM ({all}) WHERE t < w + {size}"),
                 ["w".to_owned(), format!("w + {size}")],
-                "w",
             )
         }
         Window::Session { gap } => {
@@ -127,7 +128,7 @@ fn windows(window: Window, rows: &str, keys: &[String]) -> (String, [String; 2],
             let numbered = format!(
                 "SELECT *, SUM(opens) OVER ({by}ORDER BY t RANGE BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW) AS w FROM ({marked})"
             );
-            (numbered, ["MIN(t)".to_owned(), format!("MAX(t) + {gap}")], "w")
+            (numbered, ["MIN(t)".to_owned(), format!("MAX(t) + {gap}")])
         }
     }
 }

@@ -10,6 +10,8 @@ use shukei_model::{ColumnType, Connection};
 use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::{AssertSqlSafe, Executor};
 
+use super::counterpart;
+use super::spelling::fitted;
 use super::{
     Bound, Destination, Dialect, Export, Read, RowBuilder, Source, SourceColumn, no_such_table,
     texts_of,
@@ -34,14 +36,18 @@ const SQL: Dialect = Dialect {
     },
 };
 
-pub(super) struct Postgres(PgConnection);
+pub(super) struct Postgres {
+    connection: PgConnection,
+    /// Of the table that is being exported to.
+    present: Vec<SourceColumn>,
+}
 
 impl Postgres {
     pub async fn connect(address: &Connection) -> Result<Self> {
         let mut connection = super::connect::<PgConnectOptions>(address).await?;
         // A process that freezes must not hold its lock for ever.
         connection.execute("SET idle_in_transaction_session_timeout = '10min'").await?;
-        Ok(Self(connection))
+        Ok(Self { connection, present: Vec::new() })
     }
 
     /// A domain is described as the type that it is based on.
@@ -52,7 +58,7 @@ impl Postgres {
              WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
         );
         let columns: Vec<(String, String, i32)> =
-            columns.bind(SQL.table(table)).fetch_all(&mut self.0).await?;
+            columns.bind(SQL.table(table)).fetch_all(&mut self.connection).await?;
         let described = columns.into_iter().map(|(name, native, modifier)| {
             let kind = match native.as_str() {
                 "smallint" | "integer" | "bigint" => ColumnType::Int,
@@ -68,7 +74,12 @@ impl Postgres {
                 ZONED | ZONELESS => ColumnType::Timestamp,
                 _ => ColumnType::Text,
             };
-            SourceColumn { name, native, kind }
+            let places = match kind {
+                ColumnType::Timestamp => modifier.try_into().ok(),
+                ColumnType::Decimal(_, places) if modifier >= 4 => Some(places.into()),
+                _ => None,
+            };
+            SourceColumn { name, native, kind, places }
         });
         Ok(described.collect())
     }
@@ -117,7 +128,7 @@ impl Source for Postgres {
                 if column.native == ZONED { bound.clone() } else { bound.lowered(read.zone) };
             sqlx::query("SELECT set_config('shukei.cursor', $1, false)")
                 .bind(value.text(read.zone, true))
-                .execute(&mut self.0)
+                .execute(&mut self.connection)
                 .await?;
             let (name, own_cast) = (
                 SQL.name(&column.name),
@@ -128,8 +139,10 @@ impl Source for Postgres {
                 cast_of(bound, column)
             );
         }
-        let mut messages =
-            self.0.copy_out_raw(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await?;
+        let mut messages = self
+            .connection
+            .copy_out_raw(&format!("COPY ({query}) TO STDOUT (FORMAT binary)"))
+            .await?;
         while let Some(message) = messages.try_next().await? {
             binary::read_row(&message, &wires, read.zone, rows)?;
         }
@@ -141,21 +154,19 @@ impl Source for Postgres {
 impl Destination for Postgres {
     async fn begin(&mut self, export: &Export<'_>) -> Result<()> {
         let table = SQL.table(export.table);
-        self.0.execute("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+        self.connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
         sqlx::query("SELECT pg_advisory_xact_lock(hashtext('shukei export'), hashtext($1))")
             .bind(&table)
-            .execute(&mut self.0)
+            .execute(&mut self.connection)
             .await?;
         for statement in SQL.preparation(export, &self.columns(export.table).await?) {
-            self.0.execute(AssertSqlSafe(statement)).await?;
+            self.connection.execute(AssertSqlSafe(statement)).await?;
         }
-        let columns = self.columns(export.table).await?;
-        let within = export.within.as_ref().and_then(|(name, first, last)| {
-            Some((columns.iter().find(|column| column.name == *name)?, first, last))
-        });
-        let delete = match within {
+        self.present = self.columns(export.table).await?;
+        let delete = match &export.within {
             None => sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))),
-            Some((column, first, last)) => {
+            Some((name, first, last)) => {
+                let column = counterpart(&self.present, name).ok_or_else(no_such_table)?;
                 let (name, kind) = (SQL.name(&column.name), cast_of(first, column));
                 let delete = sqlx::query(AssertSqlSafe(format!(
                     "DELETE FROM {table} WHERE {name} BETWEEN $1::{kind} AND $2::{kind}"
@@ -163,14 +174,17 @@ impl Destination for Postgres {
                 delete.bind(first.text(export.zone, true)).bind(last.text(export.zone, true))
             }
         };
-        Ok(delete.execute(&mut self.0).await.map(drop)?)
+        Ok(delete.execute(&mut self.connection).await.map(drop)?)
     }
 
     async fn insert(&mut self, export: &Export<'_>, rows: &RecordBatch) -> Result<()> {
         let columns = rows
             .columns()
             .iter()
-            .map(|column| texts_of(column, export.zone, true))
+            .zip(export.columns)
+            .map(|(column, (name, _))| {
+                texts_of(&fitted(column, counterpart(&self.present, name))?, export.zone, true)
+            })
             .collect::<Result<Vec<_>>>()?;
         let (mut cells, mut csv): (Vec<_>, _) =
             (columns.iter().map(|column| column.iter()).collect(), String::new());
@@ -185,14 +199,14 @@ impl Destination for Postgres {
         let statement = format!(
             "COPY {} ({}) FROM STDIN (FORMAT csv)",
             SQL.table(export.table),
-            SQL.names(export)
+            SQL.names(export, &self.present)
         );
-        let mut copy = self.0.copy_in_raw(&statement).await?;
+        let mut copy = self.connection.copy_in_raw(&statement).await?;
         copy.send(csv.into_bytes()).await?;
         Ok(copy.finish().await.map(drop)?)
     }
 
     async fn commit(&mut self) -> Result<()> {
-        Ok(self.0.execute("COMMIT").await.map(drop)?)
+        Ok(self.connection.execute("COMMIT").await.map(drop)?)
     }
 }
