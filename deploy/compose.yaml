@@ -47,7 +47,7 @@ services:
       <<: *health
       test: [CMD, curl, -fsS, "http://127.0.0.1:8080/readyz"]
 
-  # These two open no port to check. Docker restarts them if they exit.
+  # These three open no port to check. Docker restarts them if they exit.
   scheduler:
     <<: *shukei
     command: [serve, --roles, scheduler]
@@ -57,6 +57,10 @@ services:
     command: [serve, --roles, worker]
     deploy:
       replicas: ${SHUKEI_WORKER_REPLICAS:-2}
+
+  stream:
+    <<: *shukei
+    command: [serve, --roles, stream]
 
   postgres:
     image: postgres:15

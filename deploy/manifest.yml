@@ -37,3 +37,9 @@ applications:
         memory: 2G
         disk_quota: 2G
         health-check-type: process
+      - type: stream
+        command: ./shukei serve --roles stream
+        instances: 1
+        memory: 2G
+        disk_quota: 2G
+        health-check-type: process
