@@ -8,17 +8,20 @@ from itertools import count
 
 from cluster import Json, until
 
+Body = Json | bytes | None
+
 
 class CallFailed(Exception):
     pass
 
 
 def call(
-    port: int, method: str, path: str, body: Json | None, headers: dict[str, str], seconds: float
+    port: int, method: str, path: str, body: Body, headers: dict[str, str], seconds: float
 ) -> bytes:
+    content = json.dumps(body).encode() if isinstance(body, dict) else body
     with closing(HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
         try:
-            connection.request(method, path, json.dumps(body).encode() if body else None, headers)
+            connection.request(method, path, content if body else None, headers)
             response = connection.getresponse()
             answer = response.read()
         except (OSError, HTTPException) as error:
@@ -35,7 +38,7 @@ class Api:
     def choose(self) -> int:
         return self.port
 
-    def call(self, method: str, path: str, body: Json | None = None, **headers: str) -> bytes:
+    def call(self, method: str, path: str, body: Body = None, **headers: str) -> bytes:
         named = {name.replace("_", "-"): value for name, value in headers.items()}
         named["authorization"] = f"Bearer {self.key}"
         return call(self.choose(), method, path, body, named, 90)
@@ -63,6 +66,9 @@ class Api:
         if not (report := self.submit(request, wait=5))["finished_at"]:
             self.finished(report["id"])
         return self.file(report["id"])
+
+    def send_events(self, table: str, lines: bytes) -> Json:
+        return dict(json.loads(self.call("POST", f"/v1/tables/{table}/events", lines)))
 
 
 class Balancer(Api):
