@@ -189,6 +189,66 @@ async fn live_events_land_once_and_their_sessions_survive_a_restart_an_edit_and_
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_new_or_edited_stream_has_whole_windows_and_waits_for_a_slow_source() {
+    let counts = "  counts:\n    from: plays\n    window: {fixed: 1m}\n    watermark: {delay: 0s}\n    metrics: {n: count(*)}\n    to: [{table: counts}]\n  tagged:";
+    let site = Site::new(PLAYS);
+    let server = Server::start(&site, ROLES).await;
+    let from = async |source: &str, event| {
+        server
+            .admin
+            .call("POST", &format!("/v1/tables/plays/events?source={source}"), &[], lines(&[event]))
+            .await
+    };
+    let is_caught_up = async || {
+        let metrics = server.admin.get("/metrics").await.text;
+        metrics.contains(r#"shukei_event_backlog_bytes{table="plays"} 0"#).then_some(())
+    };
+    from("slow", play(1, "00:01", "a", 1)).await;
+    eventually(is_caught_up).await;
+    site.edit("  tagged:", counts);
+    eventually(async || {
+        server
+            .admin
+            .get("/v1/streams")
+            .await
+            .items()
+            .get(1)
+            .filter(|stream| stream["open_windows"] == 1)
+            .cloned()
+    })
+    .await;
+    from("slow", play(2, "00:02", "a", 1)).await;
+    from("quick", play(3, "10:00", "a", 1)).await;
+    eventually(is_caught_up).await;
+
+    site.edit("{n: count(*)}", "{n: 10 * count(*)}");
+    eventually(async || site.run("tables history counts").contains("stream counts").then_some(()))
+        .await;
+    from("slow", play(4, "00:03", "a", 1)).await;
+    from("slow", play(5, "10:00", "a", 1)).await;
+    server.clock.advance(std::time::Duration::from_mins(2));
+    shows(&site, "sql 'select n from counts'", &["30"]).await;
+}
+
+#[test]
+fn a_pane_that_its_sql_fails_on_does_not_stop_the_others() {
+    let site = Site::new(&PLAYS.replace(
+        "metrics: {total: sum(value)}",
+        "metrics: {total: sum(value)}\n    having: cast(team as int) > 0",
+    ));
+    site.write(
+        "script",
+        lines(
+            &[play(1, "00:00", "x", 1), play(2, "00:00", "7", 2)]
+                .map(|play| json!({"event": play})),
+        ),
+    );
+    let output = site.command("stream test scores script").output().unwrap();
+    assert_has(&String::from_utf8_lossy(&output.stdout), r#""team":"7","total":2"#);
+    assert_has(&String::from_utf8_lossy(&output.stderr), "in a metric or `having`");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_full_backlog_refuses_or_drops_as_the_table_says() {
     let many = |first: i64| {
         (first..first + 15_000).map(|id| play(id, "00:00", "a", 1)).collect::<Vec<_>>()

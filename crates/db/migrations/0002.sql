@@ -56,6 +56,7 @@ CREATE TABLE event_batches (
     name TEXT NOT NULL,
     position INTEGER NOT NULL,
     source TEXT NOT NULL,
+    is_behind INTEGER NOT NULL,          -- the broker had more, perhaps of sources not yet heard from
     events INTEGER NOT NULL,
     bytes INTEGER NOT NULL,
     body BLOB NOT NULL,                  -- an Arrow stream
@@ -70,7 +71,8 @@ CREATE TABLE streams (
     generation INTEGER NOT NULL,
     fingerprint TEXT NOT NULL,
     replays_from INTEGER,
-    told_up_to INTEGER NOT NULL
+    tells_again INTEGER NOT NULL DEFAULT 0,
+    watermark INTEGER                    -- where the generation before had got
 );
 
 -- A table's lander or a stream's partition. It is held for as long as its holder is a worker.

@@ -44,6 +44,8 @@ pub use versions::{Note, Version};
 /// The note in which a sync keeps its cursor, with the cursor's `column`.
 pub const SYNC_NOTE: &str = "sync";
 
+/// The note in which a stream says up to which microsecond its table is whole. Its latest row says nothing of that.
+pub const REACHED_NOTE: &str = "reached";
 const MOST_CONFLICTS: u64 = 50;
 
 pub struct Lake {

@@ -29,8 +29,7 @@ pub struct Stream {
     pub by: Vec<String>,
     #[serde(default, deserialize_with = "window")]
     pub window: Window,
-    #[serde(default)]
-    pub watermark: Watermark,
+    pub watermark: Option<Watermark>,
     #[serde(default, deserialize_with = "duration")]
     pub allowed_lateness: Duration,
     #[serde(default)]

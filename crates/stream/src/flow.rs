@@ -11,6 +11,7 @@ use shukei_formats::table_schema;
 use shukei_model::{PaneMode, Table};
 
 use crate::cell::{Fired, Rules};
+use crate::formula::failures;
 use crate::grouping::{Share, Windows};
 use crate::plan::Input;
 use crate::prepare::Lookups;
@@ -179,6 +180,7 @@ impl Flow {
             Arrival::Events { .. } => {}
         }
         let mut turn = Turn {
+            is_first_part: self.share.part == 0,
             fires_early: self.fires_early,
             arrival,
             before,
@@ -187,7 +189,17 @@ impl Flow {
             lookups: &self.lookups,
             left_out: &mut self.left_out,
         };
-        turn.through(&self.plan, stage, Some(self.share))
+        let (panes, mut routable) =
+            (turn.through(&self.plan, stage, Some(self.share))?, Vec::new());
+        if self.plan.routes.iter().all(|route| route.output.filter.is_none()) {
+            return Ok(panes);
+        }
+        sparing(&panes, &mut self.left_out, &mut |panes| {
+            self.plan.routes.iter().try_for_each(|route| route.select(&panes).map(drop))?;
+            routable.push(panes);
+            Ok(())
+        });
+        Changes::concat(&self.plan.output, &routable)
     }
 
     /// The panes that a reader is told of: withdrawals only under `mode: retracting`.
@@ -215,6 +227,8 @@ impl Flow {
 struct Turn<'a> {
     arrival: &'a Arrival,
     fires_early: bool,
+    /// Of the rows that every partition leaves out, only the first keeps a record.
+    is_first_part: bool,
     before: i64,
     watermark: i64,
     clock: i64,
@@ -241,16 +255,21 @@ impl Turn<'_> {
             inputs.push(changes.conformed(&table_schema(&plan.input))?);
         }
         let input = Changes::concat(&plan.input, &inputs)?;
+        let mut elsewhere = Vec::new();
         let Some((grouping, panes)) = &plan.grouping else {
             let mut passed = Vec::new();
-            self.sparing(input, &mut |rows, lookups| {
-                passed.push(
-                    plan.preparation
-                        .apply(rows.clone(), lookups)?
-                        .conformed(&table_schema(&plan.output))?,
-                );
-                Ok(None)
-            })?;
+            sparing(
+                &input,
+                if self.is_first_part { self.left_out } else { &mut elsewhere },
+                &mut |rows| {
+                    passed.push(
+                        plan.preparation
+                            .apply(rows, self.lookups)?
+                            .conformed(&table_schema(&plan.output))?,
+                    );
+                    Ok(())
+                },
+            );
             return Changes::concat(&plan.output, &passed);
         };
         let mut rules = Rules {
@@ -264,18 +283,31 @@ impl Turn<'_> {
             watermark: self.before,
             clock: self.clock,
         };
-        let mut fired = Fired::default();
-        self.sparing(input, &mut |rows, lookups| {
-            let events = plan.preparation.apply(rows.clone(), lookups)?;
-            let late = grouping.add(
-                &events,
-                share.unwrap_or(Share::ALL),
-                &mut stage.windows,
-                &rules,
-                &mut fired,
-            )?;
-            (!late.is_empty()).then(|| events.take(&late.into())).transpose()
-        })?;
+        let (mut fired, mut late) = (Fired::default(), Vec::new());
+        sparing(
+            &input,
+            if self.is_first_part { self.left_out } else { &mut elsewhere },
+            &mut |rows| {
+                let events = plan.preparation.apply(rows, self.lookups)?;
+                let rows = grouping.add(
+                    &events,
+                    share.unwrap_or(Share::ALL),
+                    &mut stage.windows,
+                    &rules,
+                    &mut fired,
+                )?;
+                if !rows.is_empty() {
+                    late.push((Flow::LATE.to_owned(), events.take(&rows.into())?.rows));
+                }
+                Ok(())
+            },
+        );
+        let left_out = if self.is_first_part || share.is_some() {
+            &mut *self.left_out
+        } else {
+            &mut elsewhere
+        };
+        left_out.extend(late);
         rules.watermark = self.watermark;
         if self.watermark > self.before {
             stage.windows.advance(self.before, &rules, &mut fired)?;
@@ -287,29 +319,23 @@ impl Turn<'_> {
         if fired.panes.is_empty() {
             Changes::concat(&plan.output, &[])
         } else {
-            panes.of_fired(grouping, fired)
+            panes.of_fired(grouping, &fired, left_out)
         }
     }
+}
 
-    /// Does `work`, which gives the rows that were late. A row that it fails on, as by a bad cast,
-    /// is found by halving and left out, so that one event cannot stop the stream.
-    fn sparing(
-        &mut self,
-        rows: Changes,
-        work: &mut dyn FnMut(&Changes, &Lookups) -> Result<Option<Changes>>,
-    ) -> Result<()> {
-        if rows.is_empty() {
-            return Ok(());
-        }
-        match work(&rows, self.lookups) {
-            Ok(late) => self.left_out.extend(late.map(|late| (Flow::LATE.to_owned(), late.rows))),
-            Err(error) if rows.len() == 1 => self.left_out.push((error.0, rows.rows)),
-            Err(_) => {
-                let (middle, end) = (rows.len() as u32 / 2, rows.len() as u32);
-                self.sparing(rows.take(&UInt32Array::from_iter_values(0..middle))?, work)?;
-                self.sparing(rows.take(&UInt32Array::from_iter_values(middle..end))?, work)?;
-            }
-        }
-        Ok(())
-    }
+/// Does `work` on the rows, but for those that it fails on.
+fn sparing(
+    rows: &Changes,
+    left_out: &mut Vec<(String, RecordBatch)>,
+    work: &mut dyn FnMut(Changes) -> Result<()>,
+) {
+    let failures = failures(0..rows.len(), &mut |some| {
+        work(Changes {
+            rows: rows.rows.slice(some.start, some.len()),
+            times: rows.times[some.clone()].to_vec(),
+            withdrawn: rows.withdrawn[some].to_vec(),
+        })
+    });
+    left_out.extend(failures.into_iter().map(|(row, error)| (error.0, rows.rows.slice(row, 1))));
 }

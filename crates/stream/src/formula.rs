@@ -1,5 +1,6 @@
 //! A stream's SQL, compiled as the fields of a dataset over the columns that it sees.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
@@ -10,7 +11,7 @@ use shukei_expr::{Dataset, Source};
 use shukei_formats::{arrow_type, column_type};
 use shukei_model::{ColumnType, Dimension, Invalid, Join, Metric, Project, Table};
 
-use crate::Result;
+use crate::{Result, StreamError};
 
 /// Compiles fields over `rows`, a table that stands for some point in a stream.
 pub(crate) fn compile(
@@ -57,6 +58,25 @@ pub(crate) fn evaluate(
         _ => datafusion::common::plan_err!("a stream has no `{}`", dataset.inputs[input].name),
     };
     Ok(dataset.row_exprs[row_expr].expression.evaluate(rows, input)?)
+}
+
+/// Does `work` on all the rows, or else on halves of them, and gives each row that it fails on, as
+/// by a bad cast. So one row cannot stop a stream.
+pub(crate) fn failures(
+    rows: Range<usize>,
+    work: &mut dyn FnMut(Range<usize>) -> Result<()>,
+) -> Vec<(usize, StreamError)> {
+    match if rows.is_empty() { Ok(()) } else { work(rows.clone()) } {
+        Ok(()) => Vec::new(),
+        Err(error) if rows.len() == 1 => vec![(rows.start, error)],
+        Err(_) => {
+            let middle = rows.start.midpoint(rows.end);
+            [rows.start..middle, middle..rows.end]
+                .into_iter()
+                .flat_map(|half| failures(half, work))
+                .collect()
+        }
+    }
 }
 
 /// A value of each row.

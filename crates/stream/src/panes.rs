@@ -11,8 +11,8 @@ use shukei_formats::{column_type, table_schema};
 use shukei_model::{ColumnType, Invalid, Project, Stream, Table};
 
 use crate::bytes::Bytes;
-use crate::cell::{Fired, Label, Span};
-use crate::formula::Formula;
+use crate::cell::{Fired, Label, Pane, Span};
+use crate::formula::{Formula, failures};
 use crate::grouping::Grouping;
 use crate::prepare::add_column;
 use crate::{Changes, Result};
@@ -72,16 +72,54 @@ impl Panes {
         })
     }
 
-    pub fn of_fired(&self, grouping: &Grouping, fired: Fired) -> Result<Changes> {
-        let width = grouping.combiners.len();
-        let results = grouping.combiners.iter().enumerate().map(|(position, combiner)| {
-            combiner.column(fired.values.iter().skip(position).step_by(width))
+    /// A pane that its metrics or `having` fail on is added to `left_out`, as its key and window.
+    pub fn of_fired(
+        &self,
+        grouping: &Grouping,
+        fired: &Fired,
+        left_out: &mut Vec<(String, RecordBatch)>,
+    ) -> Result<Changes> {
+        let mut panes: Vec<usize> = (0..fired.panes.len()).collect();
+        if let Ok(changes) = self.of_some(grouping, fired, &panes) {
+            return Ok(changes);
+        }
+        let failures = failures(0..panes.len(), &mut |some| {
+            self.of_some(grouping, fired, &panes[some]).map(drop)
         });
-        let keys = grouping.key_codec.decode(fired.panes.iter().map(|pane| &*pane.key))?;
-        let labels: Vec<_> =
-            fired.panes.iter().map(|pane| (pane.label, pane.is_withdrawal)).collect();
+        panes.retain(|pane| failures.binary_search_by_key(pane, |failure| failure.0).is_err());
+        for (pane, error) in failures {
+            let Pane { label, key, .. } = &fired.panes[pane];
+            let end: ArrayRef = Arc::new(
+                TimestampMicrosecondArray::from(vec![
+                    (label.span != Span::GLOBAL).then_some(label.span.end),
+                ])
+                .with_timezone("UTC"),
+            );
+            let keys = self
+                .columns
+                .columns
+                .keys()
+                .skip(LABELS.len())
+                .map(String::as_str)
+                .zip(grouping.key_codec.decode([&**key])?);
+            left_out.push((
+                format!("in a metric or `having`: {error}"),
+                RecordBatch::try_from_iter(keys.chain([(WINDOW_END, end)]))?,
+            ));
+        }
+        self.of_some(grouping, fired, &panes)
+    }
+
+    fn of_some(&self, grouping: &Grouping, fired: &Fired, some: &[usize]) -> Result<Changes> {
+        let (width, panes) =
+            (grouping.combiners.len(), || some.iter().map(|&pane| &fired.panes[pane]));
+        let results = grouping.combiners.iter().enumerate().map(|(position, combiner)| {
+            combiner.column(some.iter().map(|pane| &fired.values[pane * width + position]))
+        });
+        let keys = grouping.key_codec.decode(panes().map(|pane| &*pane.key))?;
+        let labels: Vec<_> = panes().map(|pane| (pane.label, pane.is_withdrawal)).collect();
         let changes = self.rows(grouping, &labels, keys, &results.collect::<Result<Vec<_>>>()?)?;
-        self.select(changes, |row| (fired.panes[row].round, &fired.panes[row].key))
+        self.select(changes, |row| (fired.panes[some[row]].round, &fired.panes[some[row]].key))
     }
 
     pub fn rows(

@@ -181,11 +181,7 @@ impl Plan {
 
     /// The most patient of those that it and the streams above it set.
     pub fn watermark(&self) -> shukei_model::Watermark {
-        let set = self
-            .lineage()
-            .into_iter()
-            .map(|plan| plan.stream.watermark)
-            .filter(|watermark| *watermark != Default::default());
+        let set = self.lineage().into_iter().filter_map(|plan| plan.stream.watermark);
         set.max_by_key(|watermark| watermark.delay).unwrap_or_default()
     }
 
@@ -201,6 +197,10 @@ impl Plan {
             .iter()
             .filter_map(Input::plan)
             .try_fold(own, |most, plan| Some(most.max(own + plan.reach()?)))
+    }
+
+    pub fn has_state(&self) -> bool {
+        self.lineage().iter().any(|plan| plan.grouping.is_some())
     }
 
     pub fn partitions(&self) -> u32 {
@@ -232,6 +232,7 @@ impl Plan {
             let times: Vec<_> = plan.inputs.iter().map(|input| &input.columns().time).collect();
             let kinds: Vec<_> = plan.output.columns.values().map(|column| column.kind).collect();
             let panes = (
+                plan.lateness,
                 *mode == PaneMode::Discarding,
                 plan.inputs.iter().filter_map(Input::plan).any(|plan| plan.withdraws),
             );

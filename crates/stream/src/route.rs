@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::TimestampMicrosecondType;
 use foldhash::HashMap;
 
 use shukei_model::{Invalid, Output, PaneMode, Project, Table, Window};
@@ -16,6 +17,9 @@ pub struct Route {
     pub output: Output,
     /// With a key, it holds each window's latest pane. Without, rows are appended.
     pub table: Option<Arc<Table>>,
+    /// The table's column that tells which rows are from before some time: it is below that time
+    /// by at least this much.
+    pub dating: Option<(String, i64)>,
     filter: Option<Formula>,
 }
 
@@ -26,7 +30,21 @@ impl Route {
             .as_ref()
             .map(|name| table_of(plan, &project.tables[name]).map(Arc::new))
             .transpose()?;
+        let dating = table.as_ref().and_then(|table| match plan.stream.passes_through() {
+            true if plan.has_state() => None,
+            true => table
+                .time
+                .clone()
+                .filter(|_| {
+                    plan.tables()
+                        .iter()
+                        .all(|input| input.has_timestamps() && input.time == table.time)
+                })
+                .map(|time| (time, 1)),
+            false => table.columns.contains_key(WINDOW_END).then(|| (WINDOW_END.to_owned(), 0)),
+        });
         Ok(Self {
+            dating,
             output: output.clone(),
             table,
             filter: Formula::condition(project, &plan.output, output.filter.as_ref(), "where")?,
@@ -38,6 +56,22 @@ impl Route {
             Some(filter) => panes.filter(&filter.holds(panes.rows.columns(), panes.len())?),
             None => Ok(panes.clone()),
         }
+    }
+
+    /// Those of the table's `rows` that a replay from `time` does not compute again.
+    pub fn rows_before(&self, rows: RecordBatch, time: i64) -> Result<Changes> {
+        let dates = self.dating.as_ref().map(|(column, margin)| {
+            (rows[column.as_str()].as_primitive::<TimestampMicrosecondType>(), margin)
+        });
+        let kept = (0..rows.num_rows())
+            .map(|row| {
+                Some(dates.is_some_and(|(dates, margin)| {
+                    dates.is_valid(row) && dates.value(row) + margin <= time
+                }))
+            })
+            .collect();
+        Changes { times: vec![0; rows.num_rows()], withdrawn: vec![false; rows.num_rows()], rows }
+            .filter(&kept)
     }
 
     /// What `panes`, in a table's columns, come to there: the rows to write, and those whose keys are to go.

@@ -10,6 +10,9 @@ use crate::micros;
 /// An event that is further ahead of the clock than this is counted, but moves no watermark.
 const CLOCK_SKEW: i64 = 60_000_000;
 
+/// Stands for the sources that have yet to be heard from. No real one has this name.
+const UNHEARD: &str = "\0";
+
 /// By table and source.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Watermarks(BTreeMap<(String, String), Heard>);
@@ -21,25 +24,33 @@ struct Heard {
 }
 
 impl Watermarks {
-    /// Until it sends something or is idle, the table holds the others back.
+    /// The table has sources to come, which hold the others back for as long as a silent one would.
     pub fn expect(&mut self, table: &str, now: i64) {
-        self.0.insert((table.to_owned(), String::new()), Heard { newest_event: i64::MIN, at: now });
+        self.0.insert(
+            (table.to_owned(), UNHEARD.to_owned()),
+            Heard { newest_event: i64::MIN, at: now },
+        );
     }
 
-    pub fn observe(&mut self, table: &str, source: &str, times: &[i64], arrived_at: i64) {
-        let Some(newest) =
-            times.iter().copied().filter(|&time| time <= arrived_at + CLOCK_SKEW).max()
-        else {
-            return;
-        };
-        self.0.retain(|(own, _), heard| own != table || heard.newest_event > i64::MIN);
+    pub fn expect_no_more(&mut self, table: &str) {
+        self.0.remove(&(table.to_owned(), UNHEARD.to_owned()));
+    }
+
+    /// Says whether the source was known.
+    pub fn observe(&mut self, table: &str, source: &str, times: &[i64], arrived_at: i64) -> bool {
+        let (newest, known) = (
+            times.iter().copied().filter(|&time| time <= arrived_at + CLOCK_SKEW).max(),
+            self.0.len(),
+        );
+        let Some(newest) = newest else { return true };
         let heard = self
             .0
             .entry((table.to_owned(), source.to_owned()))
-            .or_insert(Heard { newest_event: newest, at: arrived_at });
+            .or_insert(Heard { newest_event: i64::MIN, at: arrived_at });
         // A clock that runs a little fast must not make the other sources late.
         *heard =
             Heard { newest_event: heard.newest_event.max(newest.min(arrived_at)), at: arrived_at };
+        self.0.len() == known
     }
 
     /// That of the slowest source that is not idle.

@@ -203,8 +203,12 @@ impl Lake {
         outcome.files =
             admission.files.iter().map(|file| file.name.to_owned()).zip(summaries).collect();
         let mut ledger = admission.next_ledger(base, added.definition.clone());
-        ledger.arrivals.record(table, &slots, added.latest_time(), began);
         ledger.notes.extend(notes.into_iter().flatten());
+        let reached = ledger
+            .notes
+            .get(crate::REACHED_NOTE)
+            .map_or(added.latest_time(), serde_json::Value::as_i64);
+        ledger.arrivals.record(table, &slots, reached, began);
         let unchanged: u64 = tallies.iter().map(|tally| tally.unchanged).sum();
         let is_same = outcome.rows_added == unchanged && outcome.rows_removed == unchanged;
         // As when a sync finds only the rows that it reads twice.

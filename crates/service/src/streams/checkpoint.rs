@@ -8,9 +8,10 @@ use std::io::Write;
 
 use serde::{Deserialize, Serialize};
 use shukei_db::sql;
-use shukei_stream::{Changes, Flow, JsonLines, Sink, StreamError, Watermarks};
+use shukei_stream::{Changes, Flow, JsonLines, Sink, StreamError, Watermarks, event_times};
 
 use super::log;
+use super::replay::Start;
 use super::runner::Runner;
 use crate::{Result, Service, ServiceError};
 
@@ -41,16 +42,13 @@ impl Service {
             None => Default::default(),
         };
         let is_current = generation == runner.generation.number;
-        let mut landed = BTreeMap::new();
-        for table in runner.plan.tables() {
-            landed.insert(table.name.clone(), log::marks(&self.db, &table.name).await?.landed);
-        }
         runner.stored_as = name;
+        let start = if is_current { Start::default() } else { self.start_of(&runner).await? };
         let starting = self.blocking(move |service| -> Result<Runner> {
             service.remove_strays(&runner)?;
             service.refresh_lookups(&runner.plan, &mut runner.flow, &mut runner.lookup_versions)?;
             let Some(name) = runner.stored_as.as_ref().filter(|_| is_current) else {
-                return service.begin(&mut runner, &landed).map(|()| runner);
+                return service.begin(&mut runner, start).map(|()| runner);
             };
             let stored = service.lake.storage().get(name)?;
             let (head, state): (Head, _) =
@@ -72,6 +70,41 @@ impl Service {
             runner = self.checkpoint(runner).await?;
         }
         self.deliver_outbox(runner).await
+    }
+
+    /// Where the partition's last generation had got, and its sources by the events that it had yet to read.
+    async fn start_of(&self, runner: &Runner) -> Result<Start> {
+        let (name, mut start) = (runner.stored_as.clone(), Start::default());
+        let stored = self
+            .blocking(move |service| name.map(|name| service.lake.storage().get(&name)).transpose())
+            .await?;
+        if let Some((head, _)) =
+            stored.as_ref().and_then(|stored| postcard::take_from_bytes::<Head>(stored).ok())
+        {
+            (start.watermarks, start.positions) = (Some(head.watermarks), head.positions);
+        }
+        let tables = runner.plan.tables();
+        start
+            .watermarks
+            .take_if(|_| tables.iter().any(|table| !start.positions.contains_key(&table.name)));
+        for table in tables {
+            let marks = log::marks(&self.db, &table.name).await?;
+            start.marks.insert(table.name.clone(), marks);
+            let mut position = start.positions.get(&table.name).copied().unwrap_or(0);
+            start.watermarks.take_if(|_| position < marks.trimmed);
+            while let Some(watermarks) = &mut start.watermarks
+                && let batches =
+                    log::read(&self.db, &[(table.name.clone(), (position, marks.sifted))].into())
+                        .await?
+                && let Some(last) = batches.last()
+            {
+                position = last.position;
+                for batch in &batches {
+                    batch.tell(watermarks, &event_times(&table, &batch.rows(&table)?));
+                }
+            }
+        }
+        Ok(start)
     }
 
     /// What earlier holders wrote and did not get to record or remove.

@@ -75,17 +75,21 @@ impl Service {
             })?;
             Parsed::new(&own, source, text)
         });
-        self.accept(&table, Arc::new([parsing.await?])).await
+        self.accept(&table, Arc::new([parsing.await?]), false).await
     }
 
+    /// `is_behind` says that their broker has more.
     pub(super) async fn accept(
         &self,
         table: &Arc<Table>,
         parsed: Arc<[Parsed]>,
+        is_behind: bool,
     ) -> Result<Receipt> {
         let (own, batches, now) = (table.clone(), parsed.clone(), self.now_micros());
-        let Some(mut receipt) =
-            self.db.write(move |tx| async move { append(&tx, &own, &batches, now).await }).await?
+        let Some(mut receipt) = self
+            .db
+            .write(move |tx| async move { append(&tx, &own, &batches, is_behind, now).await })
+            .await?
         else {
             let why = format!(
                 "`{}` has {} MB of events waiting; send these again later",
@@ -124,6 +128,7 @@ async fn append(
     tx: &Tx,
     table: &Table,
     batches: &[Parsed],
+    is_behind: bool,
     now: i64,
 ) -> shukei_db::Result<Option<Receipt>> {
     let name = table.name.as_str();
@@ -151,7 +156,7 @@ async fn append(
     for batch in good.into_iter().filter(|_| accepted > 0) {
         head = now.max(head + 1);
         let adding = sql(
-            "INSERT INTO event_batches (name, position, source, events, bytes, body) VALUES (?, ?, ?, ?, ?, ?)",
+            "INSERT INTO event_batches (name, position, source, events, bytes, body, is_behind) VALUES (?, ?, ?, ?, ?, ?, ?)",
         );
         tx.execute(
             adding
@@ -160,7 +165,8 @@ async fn append(
                 .bind(batch.source.as_str())
                 .bind(batch.events)
                 .bind(batch.body.len() as i64)
-                .bind(batch.body.clone()),
+                .bind(batch.body.clone())
+                .bind(is_behind),
         )
         .await?;
     }

@@ -1,8 +1,8 @@
 //! Takes a table's events off the broker. Every process with the `stream` role is in the group.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use shukei_bus::{Delivery, Destination, Group};
@@ -31,7 +31,8 @@ impl Service {
         group: Group,
         stop: CancellationToken,
     ) {
-        let mut consumer = self.bus.subscribe(group);
+        let (mut consumer, mut heard, mut is_behind) =
+            (self.bus.subscribe(group.clone()), HashMap::new(), false);
         'consuming: while let Some(first) = stop.run_until_cancelled(consumer.next_message()).await
         {
             let ready = std::iter::from_fn(|| consumer.next_message().now_or_never());
@@ -44,10 +45,20 @@ impl Service {
                     break;
                 }
             }
+            // Partitions come in any order, so a new one may be the first of several.
+            let now = Instant::now();
+            let new = deliveries.iter().filter(|delivery| {
+                heard.insert(delivery.partition, now).is_none_or(|last| now - last > PAUSE)
+            });
+            if new.count() > 0 || is_behind {
+                let in_hand = deliveries.len() as u64;
+                is_behind = in_hand >= PREFETCH.into()
+                    || !self.bus.lag(&group).await.is_ok_and(|(lag, _)| lag <= in_hand);
+            }
             let own = table.clone();
             let (parsed, deliveries, unreadable) =
                 crate::off_thread(move || parse(&own, deliveries)).await;
-            while let Err(error) = self.accept(&table, parsed.clone()).await {
+            while let Err(error) = self.accept(&table, parsed.clone(), is_behind).await {
                 if !matches!(error, ServiceError::TooMany { .. }) {
                     tracing::error!(%error, "events from the broker will be tried again");
                 }
@@ -64,11 +75,11 @@ impl Service {
     }
 }
 
-/// A batch for each of the broker's partitions, their messages, and the messages that are not events at all.
-fn parse(
-    table: &Table,
-    deliveries: Vec<Delivery>,
-) -> (Arc<[Parsed]>, Vec<Delivery>, Vec<(Delivery, String)>) {
+/// Messages that are not events at all, each with why.
+type Unreadable = Vec<(Delivery, String)>;
+
+/// A batch for each of the broker's partitions, and their messages.
+fn parse(table: &Table, deliveries: Vec<Delivery>) -> (Arc<[Parsed]>, Vec<Delivery>, Unreadable) {
     let (mut parsed, mut taken, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
     let mut by_source = BTreeMap::<_, Vec<_>>::new();
     deliveries

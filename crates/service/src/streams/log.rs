@@ -8,7 +8,7 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use shukei_db::{Db, Tx, sql};
 use shukei_model::Table;
-use shukei_stream::Changes;
+use shukei_stream::{Changes, Watermarks};
 
 use crate::{Result, ServiceError};
 
@@ -19,11 +19,20 @@ pub(super) struct Batch {
     pub table: String,
     /// The microsecond at which it was accepted, which no other batch of the table shares.
     pub position: i64,
-    pub source: String,
+    source: String,
+    is_behind: bool,
     body: Vec<u8>,
 }
 
 impl Batch {
+    pub fn tell(&self, watermarks: &mut Watermarks, times: &[i64]) {
+        let was_known = watermarks.observe(&self.table, &self.source, times, self.position);
+        if !self.is_behind {
+            watermarks.expect_no_more(&self.table);
+        } else if !was_known {
+            watermarks.expect(&self.table, self.position);
+        }
+    }
     /// With the columns that the table has now.
     pub fn rows(&self, table: &Table) -> Result<RecordBatch> {
         Ok(Changes::conform(&decode(&self.body)?, &shukei_formats::table_schema(table))?)
@@ -96,7 +105,11 @@ pub(super) async fn read(db: &Db, wanted: &BTreeMap<String, (i64, i64)>) -> Resu
     let mut batches = Vec::new();
     for (table, &(after, up_to)) in wanted {
         for row in db
-            .read(within("SELECT position, source, body", table, (after, up_to.min(last))))
+            .read(within(
+                "SELECT position, source, body, is_behind",
+                table,
+                (after, up_to.min(last)),
+            ))
             .await?
         {
             batches.push(Batch {
@@ -104,6 +117,7 @@ pub(super) async fn read(db: &Db, wanted: &BTreeMap<String, (i64, i64)>) -> Resu
                 position: row.get(0)?,
                 source: row.get(1)?,
                 body: row.get(2)?,
+                is_behind: row.get(3)?,
             });
         }
     }

@@ -96,6 +96,16 @@ impl Service {
     pub(crate) fn check_streams(&self, problems: &mut Vec<String>) {
         let settings = self.settings();
         for (name, stream) in &settings.project().streams {
+            if stream.window == shukei_model::Window::Global
+                && !stream.passes_through()
+                && !stream.to.is_empty()
+                && stream.trigger.early == Default::default()
+            {
+                tracing::warn!(
+                    stream = name,
+                    "a global window never ends, so this stream delivers nothing without a `window` or an early trigger"
+                );
+            }
             let topics = stream.to.iter().filter_map(|output| {
                 Some(shukei_bus::Destination::new(output.topic.as_ref()?).err()?.to_string())
             });

@@ -11,13 +11,13 @@ use shukei_bus::{Destination, Message};
 use shukei_db::sql;
 use shukei_deliver::DeliveryError;
 use shukei_jobs::{Claim, Handler, Job, NewBatch, NewJob, Outage, Verdict};
-use shukei_lake::{LakeError, Push, Selection, Snapshot, Write};
-use shukei_model::{LoadMode, Table};
+use shukei_lake::{LakeError, Push, REACHED_NOTE, Selection, Snapshot, Write};
+use shukei_model::{LoadMode, Window};
 use shukei_stream::{Changes, Flow, JsonLines, Route, Sink};
 use tokio_util::sync::CancellationToken;
 
-use super::all_rows;
 use super::runner::Runner;
+use super::{Unit, all_rows};
 use crate::delivery::{our_fault, verdict_of};
 use crate::{Caller, Result, Service, ServiceError, to_json};
 
@@ -44,13 +44,15 @@ struct Call {
 impl Service {
     pub(super) async fn deliver_outbox(&self, mut runner: Runner) -> Result<Runner> {
         let plan = runner.plan.clone();
+        let reached = self.reached(&runner).await?;
         for (position, route) in plan.routes.iter().enumerate() {
             let Some(all) = runner.outbox.first() else { break };
             let panes = route.select(all)?;
             if let Some(table) = route.table.clone() {
-                let own = table.clone();
                 let writing = self.blocking(move |service| {
-                    service.write_panes(&runner, &own, &panes).map(|wrote| (runner, wrote))
+                    service
+                        .write_panes(&runner, &runner.plan.routes[position], &panes, reached)
+                        .map(|wrote| (runner, wrote))
                 });
                 let wrote;
                 (runner, wrote) = writing.await?;
@@ -85,6 +87,22 @@ impl Service {
         );
         self.db.execute(delivered.bind(watermark).bind(runner.unit()).bind(runner.lease)).await?;
         Ok(runner)
+    }
+
+    /// Every partition has fired the windows that start before this.
+    async fn reached(&self, runner: &Runner) -> Result<Option<i64>> {
+        let mut watermark = Some(runner.flow.watermark()).filter(|&watermark| watermark > i64::MIN);
+        for part in (0..runner.plan.partitions()).filter(|&part| part != runner.part) {
+            let other = sql("SELECT min(watermark) FROM stream_units WHERE name = ?")
+                .bind(Unit::Partition(runner.plan.name.clone(), part).name());
+            watermark = watermark.min(self.db.read(other).await?[0].get(0)?);
+        }
+        Ok(match runner.plan.stream.window {
+            Window::Global => watermark,
+            Window::Sliding { size: length, .. } | Window::Session { gap: length } => {
+                watermark.map(|time| time - length.as_micros() as i64)
+            }
+        })
     }
 
     /// Messages share `key`, which keeps a partition's panes in order.
@@ -145,7 +163,14 @@ impl Service {
     }
 
     /// Says whether the table needed them. A rebuilt stream's first panes take the place of its old rows.
-    fn write_panes(&self, runner: &Runner, table: &Arc<Table>, panes: &Changes) -> Result<bool> {
+    fn write_panes(
+        &self,
+        runner: &Runner,
+        route: &Route,
+        panes: &Changes,
+        reached: Option<i64>,
+    ) -> Result<bool> {
+        let Some(table) = &route.table else { return Ok(false) };
         let (stored, generation) = (self.lake.stored(table)?, runner.generation);
         let written = |snapshot: &Snapshot| {
             snapshot.note(NOTE).map(|note| Written::deserialize(note).unwrap_or_default())
@@ -166,18 +191,11 @@ impl Service {
             return Ok(false);
         }
         let mut all = vec![panes.conformed(&stored.schema)?];
-        if let Some(from) = replaces.filter(|&from| from > i64::MIN && table.has_timestamps()) {
-            let kept = all_rows(
-                &*self.lake.snapshot(table)?,
-                &Selection { accounts: None, times: i64::MIN..=from - 1 },
-            )?;
+        if let Some(from) = replaces.filter(|&from| from > i64::MIN) {
             all.insert(
                 0,
-                Changes {
-                    times: vec![0; kept.num_rows()],
-                    withdrawn: vec![false; kept.num_rows()],
-                    rows: kept,
-                },
+                route
+                    .rows_before(all_rows(&*self.lake.snapshot(table)?, &Selection::ALL)?, from)?,
             );
         }
         let (rows, deleted) = Route::net(table, &Changes::concat(table, &all)?)?;
@@ -194,7 +212,10 @@ impl Service {
             }
             now.checkpoints.insert(runner.part, runner.sequence);
             push(rows.clone())?;
-            Ok(vec![(NOTE.to_owned(), serde_json::to_value(now)?)])
+            Ok(vec![
+                (NOTE.to_owned(), serde_json::to_value(now)?),
+                (REACHED_NOTE.to_owned(), reached.into()),
+            ])
         };
         let mode = match replaces {
             Some(_) => LoadMode::Replace,

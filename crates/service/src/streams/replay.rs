@@ -9,9 +9,10 @@ use jiff::Timestamp;
 use shukei_db::{Topic, sql};
 use shukei_lake::{LakeError, Selection, Snapshot};
 use shukei_model::Invalid;
-use shukei_stream::{Arrival, Plan};
+use shukei_stream::{Arrival, Plan, Watermarks};
 
 use super::lander::landed_in;
+use super::log::Marks;
 use super::runner::Runner;
 use crate::{Caller, Result, Service, ServiceError};
 
@@ -22,22 +23,31 @@ const SLICE: i64 = 3_600_000_000;
 #[derive(Clone, Copy)]
 pub(super) struct Generation {
     pub number: i64,
-    /// Windows that end after this are computed again. A stream that has just been defined has none.
+    /// Windows that end after this are computed again. A new stream has none, and begins with those that are open.
     pub replays_from: Option<i64>,
     /// Topics and webhooks have had the panes before this already.
     pub told_up_to: i64,
+    /// Where the generation before it had got.
+    pub watermark: Option<i64>,
 }
 
-const NEXT_GENERATION: &str = "UPDATE streams SET generation = generation + 1, fingerprint = ?, replays_from = ?, told_up_to = coalesce(?,
-    (SELECT min(watermark) FROM stream_units WHERE name LIKE ? AND stream_units.generation = streams.generation), told_up_to) WHERE name = ?";
+/// What a generation takes over from the one before.
+#[derive(Default)]
+pub(super) struct Start {
+    pub marks: BTreeMap<String, Marks>,
+    /// `None` if there was none, or it missed some events.
+    pub watermarks: Option<Watermarks>,
+    pub positions: BTreeMap<String, i64>,
+}
 
 fn next_generation(plan: &Plan, from: i64, tells_again: bool) -> shukei_db::Sql {
-    let units = format!("stream {} %", plan.name);
-    sql(NEXT_GENERATION)
-        .bind(plan.fingerprint())
+    let next = sql("UPDATE streams SET generation = generation + 1, fingerprint = ?, replays_from = ?, tells_again = ?, watermark = coalesce(
+        (SELECT min(unit.watermark) FROM stream_units AS unit WHERE unit.name LIKE ? AND unit.generation = streams.generation), watermark)
+        WHERE name = ?");
+    next.bind(plan.fingerprint())
         .bind(from)
-        .bind(tells_again.then_some(i64::MIN))
-        .bind(units)
+        .bind(tells_again)
+        .bind(format!("stream {} %", plan.name))
         .bind(plan.name.as_str())
 }
 
@@ -60,8 +70,10 @@ impl Service {
         }
         let replaying = self.db.write(move |tx| async move {
             let stored = tx.rows(define(&plan, now)).await?.remove(0);
-            // The rows of another definition cannot be kept.
-            let from = from.filter(|_| {
+            // The rows of another definition cannot be kept, nor those whose time is not known.
+            let are_dated =
+                plan.routes.iter().all(|route| route.table.is_none() || route.dating.is_some());
+            let from = from.filter(|_| are_dated).filter(|_| {
                 stored.get::<String>(1).is_ok_and(|stored| stored == plan.fingerprint())
             });
             tx.execute(next_generation(
@@ -92,10 +104,13 @@ impl Service {
                 tx.execute(next_generation(&plan, i64::MIN, false)).await?;
             }
             let row = tx.rows(define(&plan, now)).await?.remove(0);
+            let (tells_again, watermark): (bool, Option<i64>) = (row.get(3)?, row.get(4)?);
+            let told_up_to = watermark.filter(|_| !tells_again).unwrap_or(i64::MIN);
             Ok(Some(Generation {
                 number: row.get(0)?,
                 replays_from: row.get(2)?,
-                told_up_to: row.get(3)?,
+                told_up_to,
+                watermark,
             }))
         });
         Ok(deciding.await?)
@@ -110,30 +125,54 @@ impl Service {
     }
 
     /// Gives a runner its first state. This blocks.
-    pub(super) fn begin(&self, runner: &mut Runner, landed: &BTreeMap<String, i64>) -> Result<()> {
-        let (plan, now) = (runner.plan.clone(), self.now_micros());
+    pub(super) fn begin(&self, runner: &mut Runner, start: Start) -> Result<()> {
+        let (plan, now, generation) = (runner.plan.clone(), self.now_micros(), runner.generation);
         for table in plan.tables() {
             runner.watermarks.expect(&table.name, now);
             runner.positions.insert(table.name.clone(), 0);
         }
-        let Some(from) = runner.generation.replays_from else { return Ok(()) };
+        let needs_history = match generation.replays_from {
+            None => plan.has_state() && start.marks.values().any(|marks| marks.trimmed > 0),
+            Some(_) => {
+                plan.has_state()
+                    || plan.routes.iter().any(|route| route.table.is_some())
+                    || generation.told_up_to == i64::MIN
+            }
+        };
+        let knows_sources = start.watermarks.is_some();
+        if let Some(watermarks) = start.watermarks {
+            (runner.watermarks, runner.positions) = (watermarks, start.positions);
+            runner.positions.retain(|table, _| start.marks.contains_key(table));
+        }
+        if !needs_history {
+            return Ok(());
+        }
         let (mut snapshots, mut slices) = (Vec::new(), BTreeSet::new());
         for table in plan.tables() {
             let snapshot = self.lake.snapshot(&table)?;
-            runner
-                .positions
-                .insert(table.name.clone(), landed_in(&snapshot).max(landed[&table.name]));
+            runner.positions.insert(
+                table.name.clone(),
+                landed_in(&snapshot).max(start.marks[&table.name].landed),
+            );
             each_time(&snapshot, |times| {
                 slices.extend(
                     times
                         .chunk_by(|a, b| a.div_euclid(SLICE) == b.div_euclid(SLICE))
                         .map(|run| run[0].div_euclid(SLICE)),
                 );
-                runner.watermarks.observe(&table.name, "", times, now);
+                if !knows_sources {
+                    runner.watermarks.observe(&table.name, "", times, now);
+                    runner.watermarks.expect_no_more(&table.name);
+                }
             })?;
             snapshots.push(snapshot);
         }
-        let watermark = runner.watermarks.at(now, plan.watermark());
+        // Events that the table has yet to get are still to be read, so time stands where it stood.
+        let watermark = generation
+            .watermark
+            .filter(|_| knows_sources)
+            .unwrap_or_else(|| runner.watermarks.at(now, plan.watermark()));
+        let from = generation.replays_from.unwrap_or(watermark);
         // Windows that are still open need all their events, whatever was asked for.
         let first =
             plan.reach().map_or(i64::MIN, |reach| from.min(watermark).saturating_sub(reach));
@@ -156,6 +195,8 @@ impl Service {
             }
             runner.take(Arrival::Watermark(watermark.min((slice + 1) * SLICE)))?;
         }
+        runner.take(Arrival::Watermark(watermark))?;
+        runner.flow.left_out.clear();
         for panes in &mut runner.outbox {
             *panes = panes.filter(&panes.times.iter().map(|&time| Some(time >= from)).collect())?;
         }
@@ -166,9 +207,9 @@ impl Service {
 /// Records the stream if it is new, and gives its row. A table remembers the generation that last
 /// wrote it, so a first one is numbered by the time.
 fn define(plan: &Plan, now: i64) -> shukei_db::Sql {
-    let defining = sql("INSERT INTO streams (name, generation, fingerprint, told_up_to) VALUES (?, ?, ?, ?)
-        ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING generation, fingerprint, replays_from, told_up_to");
-    defining.bind(plan.name.as_str()).bind(now / 1000).bind(plan.fingerprint()).bind(i64::MIN)
+    let defining = sql("INSERT INTO streams (name, generation, fingerprint) VALUES (?, ?, ?)
+        ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING generation, fingerprint, replays_from, tells_again, watermark");
+    defining.bind(plan.name.as_str()).bind(now / 1000).bind(plan.fingerprint())
 }
 
 fn each_time(snapshot: &Snapshot, mut each: impl FnMut(&[i64])) -> Result<(), LakeError> {

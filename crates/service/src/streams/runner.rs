@@ -74,12 +74,7 @@ impl Runner {
                     .find(|table| table.name == batch.table)
                     .expect("only its tables are read");
                 let rows = batch.rows(table)?;
-                self.watermarks.observe(
-                    &table.name,
-                    &batch.source,
-                    &event_times(table, &rows),
-                    batch.position,
-                );
+                batch.tell(&mut self.watermarks, &event_times(table, &rows));
                 self.take(Arrival::Events { table: table.name.clone(), rows })?;
                 self.positions.insert(table.name.clone(), batch.position);
             }

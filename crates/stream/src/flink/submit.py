@@ -1,4 +1,4 @@
-"""Runs the statements in a JSON file on Flink, whose SQL client needs a jar that not every installation has."""
+"""Runs the statements in a JSON file. Flink's SQL client needs a jar that some installations lack."""
 
 import json
 import sys
