@@ -99,9 +99,11 @@ impl Service {
         }
         Ok(match runner.plan.stream.window {
             Window::Global => watermark,
-            Window::Sliding { size: length, .. } | Window::Session { gap: length } => {
-                watermark.map(|time| time - length.as_micros() as i64)
+            Window::Sliding { size, every } => {
+                let (size, every) = (size.as_micros() as i64, every.as_micros() as i64);
+                watermark.map(|time| ((time - size).div_euclid(every) + 1) * every)
             }
+            Window::Session { gap } => watermark.map(|time| time - gap.as_micros() as i64),
         })
     }
 
