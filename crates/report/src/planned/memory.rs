@@ -2,13 +2,17 @@
 //!
 //! DataFusion's own pools fail a query when operators that can spill have taken what one that
 //! cannot spill then needs. Here each operator that can spill has a fixed share, so the others
-//! always find room.
+//! always find room. A refusal is what makes an operator spill. One that is refused and then asks
+//! again, having freed nothing, has nothing more to spill, as with a `count(distinct)`, and is let
+//! past its share.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
+use parking_lot::Mutex;
 
 /// A join's table cannot spill. Past this, the query fails rather than the process.
 const MOST_BYTES: usize = 4 << 30;
@@ -17,11 +21,13 @@ const MOST_BYTES: usize = 4 << 30;
 pub(super) struct Shares {
     share: usize,
     used: AtomicUsize,
+    /// The consumers whose last request was refused.
+    refused: Mutex<HashSet<usize>>,
 }
 
 impl Shares {
     pub fn of(share: usize) -> Self {
-        Self { share, used: AtomicUsize::new(0) }
+        Self { share, used: AtomicUsize::new(0), refused: Mutex::default() }
     }
 }
 
@@ -36,18 +42,24 @@ impl MemoryPool for Shares {
         "shares"
     }
 
-    fn grow(&self, _: &MemoryReservation, bytes: usize) {
+    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.refused.lock().remove(&reservation.consumer().id());
         self.used.fetch_add(bytes, Ordering::Relaxed);
     }
 
-    fn shrink(&self, _: &MemoryReservation, bytes: usize) {
+    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.refused.lock().remove(&reservation.consumer().id());
         self.used.fetch_sub(bytes, Ordering::Relaxed);
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
         let (consumer, held) = (reservation.consumer(), reservation.size());
         // One that holds nothing has nothing to spill.
-        if consumer.can_spill() && held > 0 && held + bytes > self.share {
+        if consumer.can_spill()
+            && held > 0
+            && held + bytes > self.share
+            && self.refused.lock().insert(consumer.id())
+        {
             return resources_err!(
                 "{} needs more than its {} MiB",
                 consumer.name(),
@@ -62,5 +74,23 @@ impl MemoryPool for Shares {
 
     fn reserved(&self) -> usize {
         self.used.load(Ordering::Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use datafusion::execution::memory_pool::MemoryConsumer;
+
+    use super::*;
+
+    #[test]
+    fn an_operator_that_spilling_does_not_shrink_is_let_past_its_share() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(Shares::of(100));
+        let held = MemoryConsumer::new("grouping").with_can_spill(true).register(&pool);
+        let granted =
+            [90, 150, 10, 150, 140, 160, 5 << 30].map(|size| held.try_resize(size).is_ok());
+        assert_eq!(granted, [true, false, true, false, true, false, false]);
     }
 }
