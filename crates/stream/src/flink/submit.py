@@ -1,4 +1,4 @@
-"""Runs the statements in a JSON file. Flink's SQL client needs a jar that some installations lack."""
+"""Runs the statements in a JSON file, since some installations lack the SQL client's jar."""
 
 import json
 import sys
