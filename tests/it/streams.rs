@@ -176,6 +176,7 @@ async fn live_events_land_once_and_their_sessions_survive_a_restart_an_edit_and_
         ["11"]
     );
 
+    std::fs::remove_dir_all(site.folder().join(".shukei/streams")).unwrap();
     site.run("stream replay scores --from 2026-09-30T12:01:00Z");
     shows(&site, SCORES, &["a,2026-09-30T12:00:00Z,43", "b,2026-09-30T12:03:00Z,4"]).await;
     site.edit("{session: 1m}", "{fixed: 1m}");

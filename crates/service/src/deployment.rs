@@ -114,7 +114,7 @@ impl Service {
         if self.lake.storage().is_remote() {
             let state = state.clone();
             let copy = move |service: &Service| {
-                let folders = [REPORTS, "rejects", "tables"].into_iter();
+                let folders = [REPORTS, "rejects", "streams", "tables"].into_iter();
                 folders
                     .map(|folder| copy_folder(&state, folder, service.lake.storage()))
                     .sum::<Result<u64>>()

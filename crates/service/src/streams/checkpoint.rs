@@ -75,9 +75,14 @@ impl Service {
     /// Where the partition's last generation had got, and its sources by the events that it had yet to read.
     async fn start_of(&self, runner: &Runner) -> Result<Start> {
         let (name, mut start) = (runner.stored_as.clone(), Start::default());
-        let stored = self
+        // A replay must work when the checkpoint is lost, since it is the way to recover from that.
+        let stored = match self
             .blocking(move |service| name.map(|name| service.lake.storage().get(&name)).transpose())
-            .await?;
+            .await
+        {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+            stored => stored?,
+        };
         if let Some((head, _)) =
             stored.as_ref().and_then(|stored| postcard::take_from_bytes::<Head>(stored).ok())
         {
