@@ -44,9 +44,7 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 impl Load {
     pub async fn run(self, service: &Service) -> Result<()> {
         let started = Instant::now();
-        let open = |path: &PathBuf| {
-            Input::open(if path.as_os_str() == "-" { "/dev/stdin".as_ref() } else { path })
-        };
+        let open = |path: &PathBuf| Input::open(super::path_of(path));
         let (mode, on_change, max_bad_rows, parts) =
             (self.mode, self.on_change, self.max_bad_rows, self.parts);
         let request = Arc::new(LoadRequest {

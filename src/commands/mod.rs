@@ -11,7 +11,7 @@ mod serve;
 mod streams;
 mod tables;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use jiff::civil::Date;
@@ -147,6 +147,11 @@ impl InProject {
             }
         }
     }
+}
+
+/// `-` is the standard input.
+fn path_of(path: &Path) -> &Path {
+    if path.as_os_str() == "-" { "/dev/stdin".as_ref() } else { path }
 }
 
 async fn check(service: &Service) -> Result<()> {

@@ -1,5 +1,5 @@
 use std::io::BufWriter;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
@@ -7,7 +7,7 @@ use shukei_formats::read::Input;
 use shukei_service::{Page, Service};
 use shukei_stream::{Files, Flink, Flow, JsonLines, Plan, Script, Source};
 
-use super::OPERATOR;
+use super::{OPERATOR, path_of};
 use crate::output::{Listing, count};
 
 #[derive(clap::Subcommand)]
@@ -142,10 +142,6 @@ impl Run {
         }
         Ok(Files::read(&inputs)?)
     }
-}
-
-fn path_of(path: &Path) -> &Path {
-    if path.as_os_str() == "-" { "/dev/stdin".as_ref() } else { path }
 }
 
 fn print_panes(mut flow: Flow, source: &mut dyn Source) -> Result<()> {
