@@ -8,9 +8,12 @@ import csv
 import io
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "python" / "src"))
 
 
 class Project:
@@ -38,6 +41,17 @@ class Project:
         return list(csv.reader(io.StringIO(self.run(*words).decode(), newline="")))[1:]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def only_loopback():
+    """The caller's own server is not to be reached, and nor is a proxy."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("SHUKEI_URL", "SHUKEI_KEY"):
+            patch.delenv(name, raising=False)
+        for name in ("NO_PROXY", "no_proxy"):
+            patch.setenv(name, ",".join(filter(None, ["127.0.0.1", os.environ.get(name)])))
+        yield
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
@@ -48,6 +62,6 @@ def data():
     return Path(os.environ["SHUKEI_DATA"])
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def binary():
     return os.environ["SHUKEI_BIN"]
