@@ -1,5 +1,7 @@
 """The body of an answer, into memory or onto disk."""
 
+import mmap
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from uuid import uuid4
@@ -19,13 +21,12 @@ def read_table(transport: Transport, call: Call) -> pa.Table:
 
     def read(response: requests.Response) -> pa.Buffer:
         pieces = _pieces(response, transport.shows_progress)
-        if (length := _length(response)) is None:
+        if not (length := _length(response)):
             return pa.py_buffer(b"".join(pieces))
-        buffer = pa.allocate_buffer(length)
-        with pa.FixedSizeBufferWriter(buffer) as writer:
-            for piece in pieces:
-                writer.write(piece)
-        return buffer
+        memory = _memory(length)
+        for piece in pieces:
+            memory.write(piece)
+        return pa.py_buffer(memory)
 
     return pa.ipc.open_file(transport.send(call, read)).read_all()
 
@@ -43,6 +44,13 @@ def write_file(transport: Transport, call: Call, path: Path) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _memory(length: int) -> mmap.mmap:
+    """Arrow's allocator asks for huge pages, which a virtual machine can be slow to supply."""
+    if sys.platform == "linux":
+        return mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+    return mmap.mmap(-1, length)
 
 
 def _length(response: requests.Response) -> int | None:
