@@ -4,7 +4,6 @@ import csv
 import json
 import random
 import sys
-from itertools import zip_longest
 from pathlib import Path
 
 import duckdb
@@ -17,10 +16,7 @@ from product import Figures, Project, seconds
 def difference(db: peer.Connection, report: peer.Report, file: Path) -> str | None:
     with file.open(newline="", encoding="utf-8") as lines:
         got = list(csv.reader(lines))
-    rows = db.execute(peer.sql(report, peer.EXACT)).fetchall()
-    expected = [report["fields"], *(["" if v is None else str(v) for v in row] for row in rows)]
-    pairs = zip_longest(got, expected)
-    return next((f"{row}, expected {right}" for row, right in pairs if row != right), None)
+    return peer.first_difference(got, [report["fields"], *peer.answer(db, report)])
 
 
 def check(

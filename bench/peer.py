@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ import pyarrow as pa
 from workload import DUE
 
 Report = dict[str, Any]
+Rows = list[list[str]]
+Days = tuple[date, date]
 Connection = duckdb.DuckDBPyConnection
 
 CORES = len(os.sched_getaffinity(0))
@@ -72,9 +75,25 @@ def load(workload: Path, database: Path) -> Connection:
     return db
 
 
-def in_range(name: str) -> str:
+def days(report: Report) -> Days:
+    if "from" in report:
+        return date.fromisoformat(report["from"]), date.fromisoformat(report["to"])
     today = date.fromisoformat(DUE[:10])
-    return f"day >= '{today - timedelta(DAYS_BACK[name])}' AND day < '{today}'"
+    return today - timedelta(DAYS_BACK[report["range"]]), today - timedelta(1)
+
+
+def within(span: Days) -> str:
+    return f"day >= DATE '{span[0]}' AND day <= DATE '{span[1]}'"
+
+
+def previous_period(report: Report) -> Report:
+    first, last = days(report)
+    before = first - timedelta(1)
+    return report | {"from": str(before - (last - first)), "to": str(before)}
+
+
+def account_value(account: str) -> int | str:
+    return int(account) if account.isdigit() else account
 
 
 def dimensions(report: Report) -> list[str]:
@@ -92,8 +111,9 @@ def filter_values(report: Report, field: str) -> list[Any]:
 def sql(report: Report, metrics: dict[str, str] = METRICS) -> str:
     fields = report["fields"]
     columns = ", ".join(f'{(TIMES | metrics).get(f, f)} AS "{f}"' for f in fields)
-    query = f"SELECT {columns} FROM ad_stats {joins(fields)} WHERE {in_range(report['range'])}"
-    query += f" AND account_id IN ({', '.join(report['accounts'])})"
+    query = f"SELECT {columns} FROM ad_stats {joins(fields)} WHERE {within(days(report))}"
+    if accounts := report.get("accounts"):
+        query += f" AND account_id IN ({', '.join(repr(account_value(a)) for a in accounts)})"
     if devices := filter_values(report, "device"):
         query += f" AND device IN {tuple(devices)}"
     query += " GROUP BY ALL"
@@ -102,7 +122,20 @@ def sql(report: Report, metrics: dict[str, str] = METRICS) -> str:
     order = [f"{fields.index(field[1:]) + 1} DESC" for field in report.get("sort", [])]
     order += [str(fields.index(field) + 1) for field in dimensions(report)]
     limit = f" LIMIT {report['limit']}" if "limit" in report else ""
-    return f"{query} ORDER BY {', '.join(order)}{limit}"
+    return f"{query} ORDER BY {', '.join(order) or 1}{limit}"
+
+
+def as_text(rows: Iterable[Iterable[object]]) -> Rows:
+    return [["" if value is None else str(value) for value in row] for row in rows]
+
+
+def answer(db: Connection, report: Report) -> Rows:
+    return as_text(db.execute(sql(report, EXACT)).fetchall())
+
+
+def first_difference(got: Rows, expected: Rows) -> str | None:
+    pairs = zip_longest(got, expected)
+    return next((f"{row}, expected {right}" for row, right in pairs if row != right), None)
 
 
 def run_each(db: Connection, reports: list[Report], out: Path) -> None:
@@ -118,7 +151,7 @@ def run_each(db: Connection, reports: list[Report], out: Path) -> None:
         list(pool.map(work, range(CORES)))
 
 
-def batch_sql(grouping: tuple[str, ...], range_name: str, metrics: set[str]) -> str:
+def batch_sql(grouping: tuple[str, ...], span: Days, metrics: set[str]) -> str:
     """Every report in the `requests` table at once, with names joined after grouping."""
     names = [field for field in grouping if field.endswith("_name")]
     keys = [field for field in grouping if field not in names]
@@ -130,7 +163,7 @@ def batch_sql(grouping: tuple[str, ...], range_name: str, metrics: set[str]) -> 
         WITH groups AS (
             SELECT report, floor, sort, top, {", ".join(columns)}
             FROM ad_stats JOIN requests USING (account_id) {joins(keys)}
-            WHERE {in_range(range_name)} AND (devices = '' OR contains(devices, device))
+            WHERE {within(span)} AND (devices = '' OR contains(devices, device))
             GROUP BY ALL HAVING sum(ad_stats.impressions) > floor
         ), kept AS (
             FROM groups WHERE top = 0 UNION ALL
@@ -141,20 +174,20 @@ def batch_sql(grouping: tuple[str, ...], range_name: str, metrics: set[str]) -> 
         ORDER BY report, {", ".join(f"kept.{key}" for key in keys)}"""
 
 
-def run_batched(db: Connection, reports: list[Report], out: Path) -> None:
+def run_batched(db: Connection, reports: list[Report], out: Path, extension: str = "csv") -> None:
     """An expert's script: one query and one file for all that share a grouping and a range.
 
     It does less than the job: the files are not split by report or cut to each one's columns.
     """
     batches = defaultdict(list)
     for report in reports:
-        batches[tuple(sorted(dimensions(report))), report["range"]].append(report)
+        batches[tuple(sorted(dimensions(report))), days(report)].append(report)
     db.execute(f"SET threads = {CORES}")
-    for number, ((grouping, range_name), batch) in enumerate(batches.items()):
+    for number, ((grouping, span), batch) in enumerate(batches.items()):
         requests = [
             {
                 "report": index,
-                "account_id": int(account),
+                "account_id": account_value(account),
                 "devices": " ".join(filter_values(report, "device")),
                 "floor": sum(filter_values(report, "impressions")),
                 "sort": "".join(report.get("sort", [])),
@@ -165,5 +198,5 @@ def run_batched(db: Connection, reports: list[Report], out: Path) -> None:
         ]
         db.register("requests", pa.Table.from_pylist(requests))
         asked = {field for report in batch for field in report["fields"] if field in METRICS}
-        query = batch_sql(grouping, range_name, asked | {"impressions", "clicks", "cost"})
-        db.execute(f"COPY ({query}) TO '{out}/batch{number}.csv'")
+        query = batch_sql(grouping, span, asked | {"impressions", "clicks", "cost"})
+        db.execute(f"COPY ({query}) TO '{out}/batch{number}.{extension}'")

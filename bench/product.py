@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,7 @@ Schedule = dict[str, Any]
 @dataclass
 class Run:
     seconds: float
+    cpu_seconds: float
     peak_mib: float
     output: str
 
@@ -41,19 +43,26 @@ class Project:
         """GNU time measures the memory, since a child of Python starts with Python's peak."""
         peak = self.folder / "peak"
         command = ["/usr/bin/time", "-f", "%M", "-o", str(peak), *self.command(*words)]
-        start = time.perf_counter()
+        start, spent = time.perf_counter(), children_cpu_seconds()
         done = subprocess.run(command, capture_output=True, text=True)
         seconds = time.perf_counter() - start
         if done.returncode != 0:
             sys.exit(done.stderr)
-        return Run(seconds, int(peak.read_text()) / 1024, done.stdout)
+        return Run(
+            seconds, children_cpu_seconds() - spent, int(peak.read_text()) / 1024, done.stdout
+        )
+
+    def daily_files(self) -> list[Path]:
+        return sorted((self.workload / "ad_stats").iterdir())
 
     def load(self, settings: str = "") -> list[Run]:
         definition = (self.workload / "shukei.yaml").read_text()
         (self.folder / "shukei.yaml").write_text(definition + settings)
-        facts = self.run("load", "ad_stats", *sorted((self.workload / "ad_stats").iterdir()))
-        names = [self.run("load", table, self.workload / f"{table}.csv") for table in NAME_TABLES]
-        return [facts, *names]
+        facts = self.run("load", "ad_stats", *self.daily_files())
+        return [facts, *self.load_names()]
+
+    def load_names(self) -> list[Run]:
+        return [self.run("load", table, self.workload / f"{table}.csv") for table in NAME_TABLES]
 
     def schedules(self) -> list[Schedule]:
         lines = (self.workload / "schedules.jsonl").read_text().splitlines()
@@ -76,6 +85,21 @@ class Project:
 
     def exported(self) -> dict[str, Path]:
         return {file.name.split("_")[0]: file for file in (self.folder / "files").iterdir()}
+
+
+def children_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def cpu_seconds_of(pid: int) -> float:
+    ticks = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def status_mib(pid: int, name: str) -> float:
+    """`VmRSS` is a running process's resident memory, and `VmHWM` its peak."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{name}:")[2].split()[0]) / 1024
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -1,16 +1,16 @@
 //! The command line. Results go to standard output, and everything else to standard error.
 
+mod api;
 mod commands;
 mod demo;
 mod init;
 mod output;
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
-use commands::{Command, InProject};
+use clap::{CommandFactory, FromArgMatches, Parser};
+use commands::{Command, Place};
 use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
@@ -26,23 +26,24 @@ const STACK_BYTES: usize = 16 << 20;
     after_help = "Start with `shukei demo`, or with `shukei init FILE...` on your own exports."
 )]
 struct Arguments {
-    /// The project's folder, which holds shukei.yaml [default: the current one]
-    #[arg(short = 'C', long = "project", value_name = "DIR", global = true)]
-    folder: Option<PathBuf>,
+    #[command(flatten)]
+    place: Place,
     #[command(subcommand)]
     command: Command,
 }
 
 fn main() -> ExitCode {
-    let Arguments { folder, command } = Arguments::parse();
-    start_logging(matches!(command, Command::InProject(InProject::Serve(_))));
+    let matches = commands::with_examples(Arguments::command()).get_matches();
+    let Arguments { place, command } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    start_logging(matches!(command, Command::Serve(_)));
     let ran = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
         .build()
         .map_err(Into::into)
         .and_then(|runtime| {
-            let ran = runtime.block_on(command.run(folder));
+            let ran = runtime.block_on(command.run(place));
             // All that matters is durable by now, and a report that was given up may run for long.
             runtime.shutdown_background();
             ran
@@ -60,10 +61,9 @@ fn main() -> ExitCode {
 
 /// JSON lines when a server's log is being collected, and plain text otherwise.
 fn start_logging(is_server: bool) {
-    let default = if is_server {
-        "error,shukei=info"
-    } else {
-        "off,shukei_service=warn,shukei_bus=warn,shukei_report=warn"
+    let default = match is_server {
+        true => "error,shukei=info",
+        false => "off,shukei_service=warn,shukei_bus=warn,shukei_report=warn",
     };
     let filter = EnvFilter::try_from_env("SHUKEI_LOG").unwrap_or_else(|_| default.into());
     let is_terminal = std::io::stderr().is_terminal();

@@ -224,7 +224,7 @@ def test_events_from_a_broker_land_once_despite_repeats_rubbish_and_a_kill(deplo
         settings["broker"] = stack.enter_context(servers.rabbitmq())
     site = deploy(definition({"from": "game.plays"}), **settings)
     # One key keeps the messages in one partition, and so in order.
-    game, words = Game(site, 4), ["bus", "publish", "game.plays", "--key", "arena"]
+    game, words = Game(site, 4), ["bus", "publish", "game.plays", "--message-key", "arena"]
 
     def publish():
         events = [event for _ in range(15) for event in game.batch()]

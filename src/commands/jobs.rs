@@ -1,10 +1,10 @@
 use anyhow::Result;
+use serde_json::{Value, json};
 use shukei_jobs::State;
-use shukei_model::from_word;
-use shukei_service::Service;
+use shukei_model::{count, from_word};
 
-use super::OPERATOR;
-use crate::output::{Listing, count, print_json};
+use crate::api::{Api, with_query};
+use crate::output::{Listing, print_json};
 
 #[derive(clap::Subcommand)]
 pub enum Jobs {
@@ -35,29 +35,29 @@ pub enum Jobs {
 }
 
 impl Jobs {
-    pub async fn run(self, service: &Service) -> Result<()> {
+    pub async fn run(self, api: &Api) -> Result<()> {
         match self {
             Self::List { state, listing } => {
                 let columns = ["id", "kind", "state", "attempts", "created_at", "error"];
                 listing
-                    .print(&columns, async |paging| {
-                        service.list_jobs(OPERATOR, state, paging).await
-                    })
+                    .print(api, &with_query("/v1/jobs", json!({"state": state})), &columns)
                     .await?;
             }
-            Self::Show { id, .. } => print_json(&service.job(OPERATOR, id).await?)?,
+            Self::Show { id, .. } => {
+                print_json(&api.get::<Value>(&format!("/v1/jobs/{id}")).await?)?
+            }
             Self::Retry { id, .. } => {
-                let queued = match id {
-                    Some(id) => service.retry_job(OPERATOR, id).await.map(|_| 1)?,
-                    None => service.retry_dead_jobs(OPERATOR).await?,
-                };
+                let path = id
+                    .map_or("/v1/jobs/retry-dead".to_owned(), |id| format!("/v1/jobs/{id}/retry"));
+                let queued = api.call::<Value>(&path, ()).await?["jobs"].as_u64().unwrap_or(1);
                 eprintln!(
                     "Queued {} again, for `shukei serve` or `shukei schedules run` to work on.",
                     count(queued, "job")
                 );
             }
             Self::Cancel { id } => {
-                service.cancel_job(OPERATOR, id).await.map(|_| eprintln!("Cancelled job {id}."))?
+                api.post(&format!("/v1/jobs/{id}/cancel"), ()).await?;
+                eprintln!("Cancelled job {id}.");
             }
         }
         Ok(())

@@ -1,8 +1,8 @@
 use anyhow::Result;
-use shukei_model::Scalar;
-use shukei_service::{KeyRequest, NewKey, Service};
+use serde_json::{Value, json};
+use shukei_service::NewKey;
 
-use super::OPERATOR;
+use crate::api::{Api, with_query};
 use crate::output::Listing;
 
 #[derive(clap::Subcommand)]
@@ -31,38 +31,29 @@ pub enum Keys {
 }
 
 impl Keys {
-    pub async fn run(self, service: &Service) -> Result<()> {
+    pub async fn run(self, api: &Api) -> Result<()> {
         let show = |NewKey { id, key }| {
             println!("{key}");
             eprintln!("This is key {id}. Only its hash is stored, so it cannot be shown again.");
         };
         match self {
-            Self::Create { admin, accounts, name } => {
-                show(
-                    service
-                        .create_key(
-                            OPERATOR,
-                            KeyRequest {
-                                name,
-                                admin,
-                                accounts: accounts.into_iter().map(Scalar).collect(),
-                            },
-                        )
-                        .await?,
-                );
-            }
+            Self::Create { admin, accounts, name } => show(
+                api.call("/v1/keys", json!({"name": name, "admin": admin, "accounts": accounts}))
+                    .await?,
+            ),
             Self::List(listing) => {
                 let columns = ["id", "name", "admin", "accounts", "created_at", "revoked_at"];
-                listing
-                    .print(&columns, async |paging| service.list_keys(OPERATOR, paging).await)
-                    .await?;
+                listing.print(api, "/v1/keys", &columns).await?;
             }
-            Self::Rotate { id } => show(service.rotate_key(OPERATOR, id).await?),
+            Self::Rotate { id } => show(api.call(&format!("/v1/keys/{id}/rotate"), ()).await?),
             Self::Revoke { id } => {
-                service.revoke_key(OPERATOR, id).await.map(|()| eprintln!("Revoked key {id}."))?
+                api.delete(&format!("/v1/keys/{id}")).await?;
+                eprintln!("Revoked key {id}.");
             }
             Self::WebhookSecret { id } => {
-                println!("{}", service.webhook_secret(OPERATOR, id).await?)
+                let found: Value =
+                    api.get(&with_query("/v1/webhook-secret", json!({"key": id}))).await?;
+                println!("{}", found["secret"].as_str().unwrap_or_default());
             }
         }
         Ok(())

@@ -4,13 +4,15 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use serde_json::json;
 use shukei_formats::read::Input;
 use shukei_lake::LoadOptions;
-use shukei_model::{LoadMode, OnChange, from_word};
-use shukei_service::{LoadRequest, Loaded, Service};
+use shukei_model::{LoadMode, OnChange, count, from_word};
+use shukei_service::{LoadRequest, LoadView};
 
-use super::OPERATOR;
-use crate::output::{count, progress_bar};
+use super::{OPERATOR, path_of};
+use crate::api::{Api, escaped, with_query};
+use crate::output::{printable, progress_bar};
 
 #[derive(clap::Args, Default)]
 pub struct Load {
@@ -42,29 +44,37 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Load {
-    pub async fn run(self, service: &Service) -> Result<()> {
-        let started = Instant::now();
-        let open = |path: &PathBuf| Input::open(super::path_of(path));
-        let (mode, on_change, max_bad_rows, parts) =
-            (self.mode, self.on_change, self.max_bad_rows, self.parts);
-        let request = Arc::new(LoadRequest {
-            table: self.table,
-            inputs: self.files.iter().map(open).collect::<Result<_, _>>()?,
-            options: LoadOptions {
-                mode,
-                on_change,
-                set: self.set.into_iter().collect(),
-                max_bad_rows,
-                parts,
-                ..Default::default()
-            },
-            progress: Default::default(),
-        });
-        let loaded = tokio::select! {
-            loaded = service.load(OPERATOR, request.clone()) => loaded?,
-            never = show_progress(&request) => match never {},
+    pub async fn run(self, api: &Api) -> Result<()> {
+        let (started, Self { table, files, set, mode, on_change, max_bad_rows, parts }) =
+            (Instant::now(), self);
+        let (paths, set) = (files.iter().map(|path| path_of(path)), set.into_iter().collect());
+        let options =
+            LoadOptions { mode, on_change, set, max_bad_rows, parts, ..Default::default() };
+        let loaded = match api {
+            Api::Here(service) => {
+                let inputs = paths.map(Input::open).collect::<Result<_, _>>()?;
+                let request = Arc::new(LoadRequest {
+                    table: table.clone(),
+                    inputs,
+                    options,
+                    progress: Default::default(),
+                });
+                tokio::select! {
+                    loaded = service.load(OPERATOR, request.clone()) => loaded?,
+                    never = show_progress(&request) => match never {},
+                }
+            }
+            Api::There(remote) => {
+                let options = json!({
+                    "set": options.set, "mode": mode, "on_change": on_change,
+                    "max_bad_rows": max_bad_rows, "parts": parts,
+                });
+                let path = with_query(&format!("/v1/tables/{}/files", escaped(&table)), options);
+                let files: Vec<_> = paths.map(|path| ("file", path)).collect();
+                remote.upload(&path, &files).await?.json().await?
+            }
         };
-        describe(&request.table, &loaded, started.elapsed());
+        describe(&table, &loaded, started.elapsed());
         Ok(())
     }
 }
@@ -90,73 +100,23 @@ async fn show_progress(request: &LoadRequest) -> std::convert::Infallible {
     }
 }
 
-fn describe(table: &str, Loaded { outcome, rejects }: &Loaded, took: Duration) {
-    match outcome.skipped.as_slice() {
+fn describe(table: &str, loaded: &LoadView, took: Duration) {
+    match loaded.skipped.as_slice() {
         [] => {}
         [name] => eprintln!("Skipped {name}, which is already loaded."),
         names => {
             eprintln!("Skipped {}, which are already loaded.", count(names.len() as u64, "file"))
         }
     }
-    let Some(version) = outcome.version else { return eprintln!("Nothing changed in {table}.") };
-    let summaries = || outcome.files.iter().map(|(_, summary)| summary);
-    let replacing = if outcome.rows_removed > 0 {
-        format!(", replacing {}", count(outcome.rows_removed, "row"))
-    } else {
-        String::new()
+    let Some(version) = loaded.version else { return eprintln!("Nothing changed in {table}.") };
+    let replacing = match loaded.rows_removed {
+        0 => String::new(),
+        rows => format!(", replacing {}", count(rows, "row")),
     };
-    let (rows, files) =
-        (count(outcome.rows_added, "row"), count(outcome.files.len() as u64, "file"));
+    let (rows, files) = (count(loaded.rows_added, "row"), count(loaded.files, "file"));
     eprintln!(
         "Loaded {rows} from {files} into {table}{replacing} (version {version}, {:.1} s).",
         took.as_secs_f64()
     );
-
-    for (file, period) in
-        outcome.files.iter().filter_map(|(file, summary)| Some((file, summary.period?)))
-    {
-        eprintln!("By its title, {file} covers {period}.");
-    }
-    for (older, newer) in &outcome.superseded {
-        eprintln!(
-            "{older} and {newer} hold some of the same days; those are taken from {newer}, which is the later export."
-        );
-    }
-    if outcome.has_parts {
-        eprintln!(
-            "Some files hold different rows for the same days. They were taken as parts of one export, so all count."
-        );
-    }
-    let note = |number: u64, noun, before: &str, after: &str| {
-        (number > 0).then(|| eprintln!("{before} {}{after}.", count(number, noun)))
-    };
-    note(
-        summaries().map(|summary| summary.total_rows).sum(),
-        "total row",
-        "Left out",
-        " (the export's own totals and footnotes)",
-    );
-    note(outcome.rows_dropped, "row", "Left out", " whose key has the same or a newer version");
-    note(
-        summaries().map(|summary| summary.rounded).sum(),
-        "value",
-        "Rounded",
-        " to the places that their columns have",
-    );
-    if let Some(path) = rejects {
-        note(
-            summaries().map(|summary| summary.bad_rows.len() as u64).sum(),
-            "bad row",
-            "Left out",
-            &format!(", kept in {path}"),
-        );
-    }
-    let unused: std::collections::BTreeSet<_> =
-        summaries().flat_map(|summary| &summary.left_out).map(|name| format!("{name:?}")).collect();
-    if !unused.is_empty() {
-        eprintln!(
-            "Left out the columns that {table} does not have: {}.",
-            Vec::from_iter(unused).join(", ")
-        );
-    }
+    loaded.notes.iter().for_each(|note| eprintln!("{}", printable(note)));
 }

@@ -1,27 +1,50 @@
-//! Each command reads its arguments, calls the service and says what happened.
+//! Each command reads its arguments, calls the API and says what happened. One that moves many
+//! rows or shows its progress calls the service itself when it has the project at hand.
 
 mod bus;
+mod examples;
 mod jobs;
 mod keys;
 pub mod load;
 mod pipelines;
-pub mod report;
+mod project;
+mod report;
+mod reports;
 pub mod schedules;
-mod serve;
+pub mod serve;
 mod streams;
 mod tables;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use jiff::civil::Date;
+use clap::CommandFactory;
+pub use examples::with_examples;
 use shukei_jobs::Clock;
-use shukei_service::{Adopted, Caller, Page, Service};
+use shukei_model::Project;
+use shukei_service::{Caller, Service};
 
-use crate::output::{Listing, count};
+use crate::api::{Api, Remote};
+use crate::output::Listing;
 use crate::{demo, init};
 
 pub const OPERATOR: &Caller = &Caller::OPERATOR;
+
+/// Where the project is.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Where")]
+pub struct Place {
+    /// The project's folder, which holds shukei.yaml [default: the current one]
+    #[arg(short = 'C', long = "project", value_name = "DIR", global = true)]
+    folder: Option<PathBuf>,
+    /// Go through the server at this address instead [default, unless -C is given: $SHUKEI_URL]
+    #[arg(long, global = true, conflicts_with = "folder")]
+    url: Option<String>,
+    /// The key for that server
+    #[arg(long, env = "SHUKEI_KEY", hide_env_values = true, global = true)]
+    key: Option<String>,
+}
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -29,12 +52,21 @@ pub enum Command {
     Demo(demo::Demo),
     /// Write a shukei.yaml that fits your files
     Init(init::Init),
+    /// Run the API, the console, the scheduler, the workers and the streams
+    Serve(serve::Serve),
     #[command(flatten)]
-    InProject(InProject),
+    Anywhere(Anywhere),
+    /// Copy the job store and the files in .shukei/ to the database and storage that `services` names
+    Adopt,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of shukei.yaml, for an editor
+    Schema,
 }
 
+/// The commands that work through `--url` too.
 #[derive(clap::Subcommand)]
-pub enum InProject {
+pub enum Anywhere {
     /// Validate the project and its schedules, and reach its services
     Check,
     /// Load CSV, TSV, JSON Lines, Parquet or XLSX files into a table, as one commit
@@ -46,13 +78,7 @@ pub enum InProject {
     /// List the fields that can be reported on
     Datasets(Listing),
     /// Declare a day complete, so that the reports that wait for it run
-    Close {
-        table: String,
-        date: Date,
-        /// For this account alone
-        #[arg(long)]
-        account: Option<String>,
-    },
+    Close(tables::Close),
     /// Look at tables and their versions, and undo a load
     #[command(subcommand)]
     Tables(tables::Tables),
@@ -74,7 +100,7 @@ pub enum InProject {
     Schedules(schedules::Schedules),
     /// Look at and export stored reports
     #[command(subcommand)]
-    Reports(report::Reports),
+    Reports(reports::Reports),
     /// Look at and steer jobs of every kind
     #[command(subcommand)]
     Jobs(jobs::Jobs),
@@ -86,64 +112,75 @@ pub enum InProject {
     /// Publish to the broker, and look at its messages and groups
     #[command(subcommand)]
     Bus(bus::Bus),
-    /// Copy the job store and the files in .shukei/ to the database and storage that `services` names
-    Adopt,
-    /// Run the API, the scheduler, the workers and the streams
-    Serve(serve::Serve),
 }
 
 impl Command {
-    pub async fn run(self, folder: Option<PathBuf>) -> Result<()> {
-        let here = folder.clone().unwrap_or_else(|| ".".into());
-        match self {
-            Self::Demo(demo) => demo.run(folder).await,
-            Self::Init(init) => init.run(&here),
-            Self::InProject(command) => {
-                let service = Service::open(&here, Clock::default()).await?;
-                let ran = command.run(service.clone()).await;
-                service.flush().await;
-                ran
+    pub async fn run(self, place: Place) -> Result<()> {
+        let here = place.folder.clone().unwrap_or_else(|| ".".into());
+        let open = || Service::open(&here, Clock::default());
+        let (ran, service) = match self {
+            Self::Anywhere(command) => {
+                let preset = std::env::var("SHUKEI_URL").ok().filter(|_| place.folder.is_none());
+                if let Some(url) = place.url.or(preset.filter(|url| !url.is_empty())) {
+                    return command.run(&Api::There(Remote::new(&url, place.key)?)).await;
+                }
+                let service = open().await?;
+                (command.run(&Api::Here(service.clone())).await, service)
             }
-        }
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(
+                    shell,
+                    &mut crate::Arguments::command(),
+                    "shukei",
+                    &mut script,
+                );
+                return Ok(std::io::stdout().write_all(&script)?);
+            }
+            Self::Schema => {
+                return Ok(writeln!(std::io::stdout(), "{:#}", Project::json_schema().as_value())?);
+            }
+            _ if place.url.is_some() => {
+                bail!("this command works on a folder, not through `--url`")
+            }
+            Self::Demo(demo) => return demo.run(place.folder).await,
+            Self::Init(init) => return init.run(&here),
+            Self::Serve(serve) => {
+                let service = open().await?;
+                (serve.run(service.clone()).await, service)
+            }
+            Self::Adopt => {
+                let service = open().await?;
+                (project::adopt(&service).await, service)
+            }
+        };
+        service.flush().await;
+        ran
     }
 }
 
-impl InProject {
-    async fn run(self, service: Service) -> Result<()> {
+impl Anywhere {
+    async fn run(self, api: &Api) -> Result<()> {
         match self {
-            Self::Check => check(&service).await,
-            Self::Load(load) => load.run(&service).await,
-            Self::Report(report) => report.run(service).await,
-            Self::Sql(sql) => sql.run(service).await,
-            Self::Datasets(listing) => list_fields(&service, listing).await,
-            Self::Close { table, date, account } => {
-                service.close(OPERATOR, &table, date, account).await?;
-                eprintln!("{date} is complete in {table}.");
-                Ok(())
-            }
-            Self::Tables(command) => command.run(&service).await,
-            Self::Run(run) => run.run(&service).await,
-            Self::Backfill(backfill) => backfill.run(&service).await,
-            Self::Runs(command) => command.run(&service).await,
-            Self::Pipelines(command) => command.run(&service).await,
-            Self::Stream(command) => command.run(service).await,
-            Self::Schedules(command) => command.run(&service).await,
-            Self::Reports(command) => command.run(&service).await,
-            Self::Jobs(command) => command.run(&service).await,
-            Self::Bus(command) => command.run(&service).await,
-            Self::Adopt => {
-                let Adopted { records, files } = service.adopt(OPERATOR).await?;
-                eprintln!("Copied {} and {}.", count(records, "record"), count(files, "file"));
-                Ok(())
-            }
-            Self::Serve(serve) => serve.run(service).await,
-            Self::Keys(command) => command.run(&service).await,
+            Self::Check => project::check(api).await,
+            Self::Load(load) => load.run(api).await,
+            Self::Report(report) => report.run(api).await,
+            Self::Sql(sql) => sql.run(api).await,
+            Self::Datasets(listing) => project::list_fields(api, listing).await,
+            Self::Close(close) => close.run(api).await,
+            Self::Tables(command) => command.run(api).await,
+            Self::Run(run) => run.run(api).await,
+            Self::Backfill(backfill) => backfill.run(api).await,
+            Self::Runs(command) => command.run(api).await,
+            Self::Pipelines(command) => command.run(api).await,
+            Self::Stream(command) => command.run(api).await,
+            Self::Schedules(command) => command.run(api).await,
+            Self::Reports(command) => command.run(api).await,
+            Self::Jobs(command) => command.run(api).await,
+            Self::Keys(command) => command.run(api).await,
+            Self::Bus(command) => command.run(api).await,
             Self::Audit(listing) => {
-                listing
-                    .print(&["at", "key", "action", "subject", "detail"], async |paging| {
-                        service.audit_trail(OPERATOR, paging).await
-                    })
-                    .await
+                listing.print(api, "/v1/audit", &["at", "key", "action", "subject", "detail"]).await
             }
         }
     }
@@ -154,35 +191,7 @@ fn path_of(path: &Path) -> &Path {
     if path.as_os_str() == "-" { "/dev/stdin".as_ref() } else { path }
 }
 
-async fn check(service: &Service) -> Result<()> {
-    let findings = service.check().await?;
-    if !findings.problems.is_empty() {
-        bail!(
-            "{} found:\n{}",
-            count(findings.problems.len() as u64, "problem"),
-            findings.problems.join("\n")
-        );
-    }
-    let [tables, datasets, schedules] = [
-        (findings.tables, "table"),
-        (findings.datasets, "dataset"),
-        (findings.schedules, "schedule"),
-    ]
-    .map(|(number, noun)| count(number as u64, noun));
-    eprintln!("All is well: {tables}, {datasets} and {schedules}.");
-    Ok(())
-}
-
-async fn list_fields(service: &Service, listing: Listing) -> Result<()> {
-    let fields = async |_: &_| {
-        let mut items = Vec::new();
-        for dataset in service.datasets(OPERATOR).await? {
-            for (role, fields) in [("dimension", &dataset.dimensions), ("metric", &dataset.metrics)]
-            {
-                items.extend(fields.iter().map(|field| serde_json::json!({"dataset": dataset.name, "field": field.name, "role": role, "type": field.kind, "label": field.label})));
-            }
-        }
-        Ok(Page { items, next: None })
-    };
-    listing.print(&["dataset", "field", "role", "type"], fields).await
+fn read_text(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path_of(path));
+    text.map_err(|error| anyhow::anyhow!("{}: {error}", path.display()))
 }

@@ -5,11 +5,14 @@ use std::collections::HashSet;
 use anyhow::{Result, bail};
 use jiff::ToSpan;
 use jiff::civil::Date;
+use serde_json::{Value, json};
 use shukei_jobs::State;
-use shukei_service::{Page, RunRequest, RunView, Service};
+use shukei_model::count;
+use shukei_service::{Page, RunRequest, RunView};
 
 use super::OPERATOR;
-use crate::output::{Listing, count, print_json};
+use crate::api::{Api, escaped, with_query};
+use crate::output::{Listing, print_json};
 
 /// Ten years.
 const MOST_DAYS: usize = 3660;
@@ -77,15 +80,15 @@ pub enum Pipelines {
 }
 
 impl Run {
-    pub async fn run(self, service: &Service) -> Result<()> {
+    pub async fn run(self, api: &Api) -> Result<()> {
         let request =
             RunRequest { date: self.date, file: self.file, from: self.from, full: self.full };
-        see_through(service, &self.pipeline, (vec![request], FILES_WATCHED), self.json).await
+        see_through(api, &self.pipeline, (vec![request], FILES_WATCHED), self.json).await
     }
 }
 
 impl Backfill {
-    pub async fn run(self, service: &Service) -> Result<()> {
+    pub async fn run(self, api: &Api) -> Result<()> {
         let dates =
             self.from.series(1.day()).take_while(|date| *date <= self.to).take(MOST_DAYS + 1);
         let requests: Vec<_> =
@@ -93,19 +96,18 @@ impl Backfill {
         if !(1..=MOST_DAYS).contains(&requests.len()) {
             bail!("--from to --to must be 1 to {MOST_DAYS} days");
         }
-        see_through(service, &self.pipeline, (requests, self.parallel.into()), self.json).await
+        see_through(api, &self.pipeline, (requests, self.parallel.into()), self.json).await
     }
 }
 
 async fn see_through(
-    service: &Service,
+    api: &Api,
     pipeline: &str,
     requests: (Vec<RunRequest>, usize),
     json: bool,
 ) -> Result<()> {
-    super::serve::stop_on_signal(service, Default::default())?;
     let mut told = HashSet::new();
-    let tell = |run: &RunView| {
+    let mut tell = |run: &RunView| {
         for step in &run.steps {
             let outcome = match (step.state, &step.error) {
                 (State::Succeeded, _) => {
@@ -125,7 +127,19 @@ async fn see_through(
             }
         }
     };
-    let runs = service.see_runs_through(OPERATOR, pipeline, requests, tell).await?;
+    let runs = match api {
+        Api::Here(service) => {
+            super::serve::stop_on_signal(service, Default::default())?;
+            service.see_runs_through(OPERATOR, pipeline, requests, &mut tell).await?
+        }
+        Api::There(_) => {
+            let path = format!("/v1/pipelines/{}/backfill", escaped(pipeline));
+            api.call::<Page<_>>(&path, json!({"runs": requests.0, "parallel": requests.1}))
+                .await?
+                .items
+        }
+    };
+    runs.iter().for_each(tell);
     for run in runs.iter().filter(|_| json) {
         println!("{}", serde_json::to_string(run)?);
     }
@@ -155,46 +169,35 @@ fn label(run: &RunView) -> String {
 }
 
 impl Runs {
-    pub async fn run(self, service: &Service) -> Result<()> {
+    pub async fn run(self, api: &Api) -> Result<()> {
         match self {
             Self::List { pipeline, listing } => {
                 let columns =
                     ["id", "pipeline", "date", "file", "cause", "state", "created_at", "error"];
                 listing
-                    .print(&columns, async |paging| {
-                        service.list_runs(OPERATOR, pipeline.as_deref(), paging).await
-                    })
+                    .print(api, &with_query("/v1/runs", json!({"pipeline": pipeline})), &columns)
                     .await
             }
-            Self::Show { id, .. } => print_json(&service.run_view(OPERATOR, id).await?),
+            Self::Show { id, .. } => {
+                print_json(&api.get::<Value>(&format!("/v1/runs/{id}")).await?)
+            }
         }
     }
 }
 
 impl Pipelines {
-    pub async fn run(self, service: &Service) -> Result<()> {
+    pub async fn run(self, api: &Api) -> Result<()> {
         match self {
             Self::List(listing) => {
-                let all = async |_: &_| {
-                    Ok(Page { items: service.list_pipelines(OPERATOR).await?, next: None })
-                };
-                listing
-                    .print(
-                        &[
-                            "name",
-                            "cron",
-                            "files",
-                            "after",
-                            "next_at",
-                            "latest/date",
-                            "latest/state",
-                        ],
-                        all,
-                    )
-                    .await
+                let columns =
+                    ["name", "cron", "files", "after", "next_at", "latest/date", "latest/state"];
+                listing.print(api, "/v1/pipelines", &columns).await
             }
             Self::Token { name } => {
-                Ok(service.events_token(OPERATOR, &name).await.map(|token| println!("{token}"))?)
+                let found: Value =
+                    api.get(&format!("/v1/pipelines/{}/token", escaped(&name))).await?;
+                println!("{}", found["token"].as_str().unwrap_or_default());
+                Ok(())
             }
         }
     }

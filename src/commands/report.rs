@@ -1,26 +1,23 @@
-//! `report`, `sql` and `reports`.
+//! `report` and `sql`.
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use jiff::civil::Date;
-use shukei_formats::write::WriteOptions;
-use shukei_jobs::State;
+use reqwest::Method;
 use shukei_model::{
-    Accounts, Compare, Filter, Language, NamedRange, Op, ReportRequest, Scalar, Zone, from_word,
+    Accounts, Compare, Days, Filter, Language, NamedRange, Op, ReportRequest, Scalar, Zone, count,
+    from_word,
 };
-use shukei_service::{Page, Plan, RestatedFilter, Service};
+use shukei_service::{ReportView, SqlRequest};
 
 use super::OPERATOR;
-use crate::output::{Destination, Listing, count, print_json};
+use crate::api::Api;
+use crate::output::Destination;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  shukei report ads --fields day,clicks,ctr --account 1042 --range last_7_days --filter 'device in APP,TV' --totals"
-)]
+
 pub struct Report {
     dataset: String,
     /// Dimensions and metrics; `shukei datasets` lists them
@@ -87,8 +84,8 @@ fn filter(text: &str) -> Result<Filter, String> {
 }
 
 impl Report {
-    pub async fn run(self, service: Service) -> Result<()> {
-        let mut request = ReportRequest {
+    pub async fn run(self, api: &Api) -> Result<()> {
+        let request = ReportRequest {
             dataset: self.dataset,
             accounts: (!self.accounts.is_empty()).then_some(Accounts::Only(self.accounts)),
             fields: self.fields.iter().map(|field| field.trim().to_owned()).collect(),
@@ -105,32 +102,48 @@ impl Report {
             as_of: self.as_of,
             ..Default::default()
         };
-        let destination = self.destination;
-        destination.apply_to(&mut request);
-        build(service.plan(OPERATOR, &request).await?, service, destination).await
+        let (request, destination) = (self.destination.shape(request)?, self.destination);
+        let service = match api {
+            Api::Here(service) => service.clone(),
+            Api::There(remote) => {
+                let report = remote
+                    .wait_for(api.call::<ReportView>("/v1/reports", request).await?.id)
+                    .await?;
+                let file = format!("/v1/reports/{}/file", report.id);
+                destination.receive(api.send(Method::GET, &file, Vec::new()).await?).await?;
+                describe(
+                    &destination,
+                    report.rows.unwrap_or(0),
+                    report.days.unwrap_or(Days::ALL),
+                    report.data_through,
+                );
+                return Ok(());
+            }
+        };
+        let plan = service.plan(OPERATOR, &request).await?;
+        let building = tokio::task::spawn_blocking(move || {
+            service.build_now(&plan, |answer| {
+                let data_through = answer.tables.complete_through(&plan.scope);
+                let rows =
+                    destination.write(&plan.headings, plan.total_label, plan.output, |sink| {
+                        Ok(answer.write(sink, service.stopping())?.rows)
+                    })?;
+                describe(&destination, rows, plan.scope.days, data_through);
+                Ok(())
+            })
+        });
+        building.await?
     }
 }
 
-async fn build(plan: Plan, service: Service, destination: Destination) -> Result<()> {
-    tokio::task::spawn_blocking(move || {
-        service.build_now(&plan, |answer| {
-            let data_through = answer.tables.complete_through(&plan.scope);
-            let rows =
-                destination.write(&plan.headings, plan.total_label, plan.output, |sink| {
-                    Ok(answer.write(sink, service.stopping())?.rows)
-                })?;
-            let through = data_through
-                .map(|day| format!("; the data is complete through {day}"))
-                .unwrap_or_default();
-            if let Some(path) = &destination.output {
-                eprintln!("Wrote {} to {}{through}.", count(rows, "row"), path.display());
-            } else if std::io::stderr().is_terminal() {
-                eprintln!("{} for {}{through}.", count(rows, "row"), plan.scope.days);
-            }
-            Ok(())
-        })
-    })
-    .await?
+fn describe(destination: &Destination, rows: u64, days: Days, data_through: Option<Date>) {
+    let through =
+        data_through.map(|day| format!("; the data is complete through {day}")).unwrap_or_default();
+    if let Some(path) = &destination.output {
+        eprintln!("Wrote {} to {}{through}.", count(rows, "row"), path.display());
+    } else if std::io::stderr().is_terminal() {
+        eprintln!("{} for {days}{through}.", count(rows, "row"));
+    }
 }
 
 #[derive(clap::Args)]
@@ -144,143 +157,20 @@ pub struct Sql {
 }
 
 impl Sql {
-    pub async fn run(self, service: Service) -> Result<()> {
-        let mut output = ReportRequest::default();
-        self.destination.apply_to(&mut output);
-        output.check_output()?;
-        tokio::task::spawn_blocking(move || {
-            let result = service.sql(OPERATOR, self.query, self.as_of)?;
-            self.destination
-                .write(&result.headings.clone(), None, WriteOptions::of(&output), |sink| {
-                    Ok(result.write(sink)?)
-                })
-                .map(drop)
-        })
-        .await?
-    }
-}
-
-#[derive(clap::Subcommand)]
-pub enum Reports {
-    /// List stored reports
-    List {
-        /// waiting, queued, running, succeeded, dead or cancelled
-        #[arg(long, value_parser = from_word::<State>)]
-        state: Option<State>,
-        #[command(flatten)]
-        listing: Listing,
-    },
-    /// Print all that is known of one, as JSON
-    Show { id: i64 },
-    /// Write every finished report as a file
-    Export {
-        #[arg(value_name = "DIR")]
-        into: PathBuf,
-    },
-    /// Build a report again exactly as it was, from the definitions and table versions of that time
-    Rerun {
-        id: i64,
-        /// [default: standard output]
-        #[arg(short, long, value_name = "FILE")]
-        output: Option<PathBuf>,
-    },
-    /// List the delivered reports whose figures have changed since
-    Restated {
-        #[command(flatten)]
-        filter: Which,
-        #[command(flatten)]
-        listing: Listing,
-    },
-    /// Build and deliver those reports again
-    Reissue(Which),
-}
-
-#[derive(clap::Args)]
-pub struct Which {
-    /// Those that were not mailed or posted to anyone, too
-    #[arg(long)]
-    all: bool,
-    /// Only those that cover a day from this one on
-    #[arg(long, value_name = "DATE")]
-    from: Option<Date>,
-    /// Only those that cover a day up to this one
-    #[arg(long, value_name = "DATE")]
-    to: Option<Date>,
-}
-
-impl From<Which> for RestatedFilter {
-    fn from(Which { all, from, to }: Which) -> Self {
-        Self { all, from, to }
-    }
-}
-
-pub const REPORT_COLUMNS: [&str; 9] = [
-    "id",
-    "state",
-    "schedule",
-    "due_at",
-    "request/dataset",
-    "rows",
-    "data_through",
-    "waiting_for",
-    "error",
-];
-
-impl Reports {
-    pub async fn run(self, service: &Service) -> Result<()> {
-        match self {
-            Self::List { state, listing } => {
-                listing
-                    .print(&REPORT_COLUMNS, async |paging| {
-                        service.list_reports(OPERATOR, state, paging).await
-                    })
-                    .await
-            }
-            Self::Show { id } => print_json(&service.report(OPERATOR, id, Duration::ZERO).await?),
-            Self::Rerun { id, output } => {
-                build(
-                    service.plan_as_it_was(OPERATOR, id).await?,
-                    service.clone(),
-                    Destination::at(output),
-                )
-                .await
-            }
-            Self::Restated { filter, listing } => {
-                let filter = filter.into();
-                let all = async |_: &_| {
-                    Ok(Page {
-                        items: service.restated_reports(OPERATOR, &filter).await?,
-                        next: None,
-                    })
-                };
-                listing
-                    .print(
-                        &[
-                            "id",
-                            "schedule",
-                            "request/dataset",
-                            "accounts",
-                            "days/from",
-                            "days/to",
-                            "finished_at",
-                        ],
-                        all,
-                    )
-                    .await
-            }
-            Self::Reissue(filter) => {
-                let reports =
-                    count(service.reissue_reports(OPERATOR, &filter.into()).await?, "report");
-                eprintln!(
-                    "Queued {reports}, for `shukei serve` or `shukei schedules run` to build and deliver."
-                );
-                Ok(())
-            }
-            Self::Export { into } => {
-                let reports = service.export_reports(OPERATOR, &into).await?;
-                eprintln!("Wrote {} to {}.", count(reports as u64, "report"), into.display());
-                Ok(())
-            }
-        }
+    pub async fn run(self, api: &Api) -> Result<()> {
+        let Self { query, as_of, destination } = self;
+        let ReportRequest { format, encoding, compression, escape_formulas, .. } =
+            destination.shape(Default::default())?;
+        let request = SqlRequest { query, as_of, format, encoding, compression, escape_formulas };
+        let Api::Here(service) = api else {
+            return destination.receive(api.post("/v1/sql", request).await?).await;
+        };
+        let (service, options) = (service.clone(), request.output()?);
+        let running = tokio::task::spawn_blocking(move || {
+            let result = service.sql(OPERATOR, &request)?;
+            destination
+                .write(&result.headings.clone(), None, options, |sink| Ok(result.write(sink)?))
+        });
+        running.await?.map(drop)
     }
 }

@@ -5,11 +5,15 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
-use shukei_service::{BurstProgress, Service};
+use reqwest::Method;
+use serde_json::{Value, json};
+use shukei_model::count;
+use shukei_service::{Burst, BurstProgress, BurstSummary, Imported, Page, ReportView, Service};
 
-use super::OPERATOR;
-use super::report::REPORT_COLUMNS;
-use crate::output::{Listing, count, print_json, progress_bar};
+use super::reports::REPORT_COLUMNS;
+use super::{OPERATOR, read_text};
+use crate::api::{Api, Remote, escaped, with_query};
+use crate::output::{Listing, print_json, progress_bar};
 
 /// A schedule goes by its name if it is the operator's, and otherwise by its id.
 #[derive(clap::Subcommand)]
@@ -60,54 +64,51 @@ pub struct Run {
     json: bool,
 }
 
+fn at(name: &str, what: &str) -> String {
+    format!("/v1/schedules/{}{what}", escaped(name))
+}
+
 impl Schedules {
-    pub async fn run(self, service: &Service) -> Result<()> {
+    pub async fn run(self, api: &Api) -> Result<()> {
         match self {
-            Self::Import { file } => import(service, &file).await?,
-            Self::Run(run) => run.run(service, None).await?,
-            Self::RunNow { name } => Run::default().run(service, Some(&name)).await?,
+            Self::Import { file } => import(api, &file).await?,
+            Self::Run(run) => run.run(api, None).await?,
+            Self::RunNow { name } => Run::default().run(api, Some(&name)).await?,
             Self::Next { name, after, count } => {
-                let times = service.next_occurrences(OPERATOR, &name, after, count).await?;
+                let times: Vec<Timestamp> = api
+                    .get(&with_query(&at(&name, "/next"), json!({"after": after, "count": count})))
+                    .await?;
                 times.iter().try_for_each(|time| writeln!(std::io::stdout(), "{time}"))?;
             }
             Self::List(listing) => {
                 let columns = ["id", "name", "cron", "timezone", "key", "paused", "next_at"];
-                listing
-                    .print(&columns, async |paging| service.list_schedules(OPERATOR, paging).await)
-                    .await?;
+                listing.print(api, "/v1/schedules", &columns).await?;
             }
-            Self::Show { name } => print_json(&service.schedule(OPERATOR, &name).await?)?,
-            Self::Pause { name } => service
-                .pause_schedule(OPERATOR, &name, true)
-                .await
-                .map(|_| eprintln!("Paused {name}."))?,
-            Self::Resume { name } => service
-                .pause_schedule(OPERATOR, &name, false)
-                .await
-                .map(|_| eprintln!("Resumed {name}."))?,
+            Self::Show { name } => print_json(&api.get::<Value>(&at(&name, "")).await?)?,
+            Self::Pause { name } => {
+                api.post(&at(&name, "/pause"), ()).await?;
+                eprintln!("Paused {name}.");
+            }
+            Self::Resume { name } => {
+                api.post(&at(&name, "/resume"), ()).await?;
+                eprintln!("Resumed {name}.");
+            }
             Self::History { name, listing } => {
-                listing
-                    .print(&REPORT_COLUMNS, async |paging| {
-                        service.schedule_history(OPERATOR, &name, paging).await
-                    })
-                    .await?
+                listing.print(api, &at(&name, "/reports"), &REPORT_COLUMNS).await?
             }
-            Self::Delete { name } => service
-                .delete_schedule(OPERATOR, &name)
-                .await
-                .map(|()| eprintln!("Deleted {name}."))?,
+            Self::Delete { name } => {
+                api.delete(&at(&name, "")).await?;
+                eprintln!("Deleted {name}.");
+            }
         }
         Ok(())
     }
 }
 
-pub async fn import(service: &Service, file: &Path) -> Result<()> {
-    let lines =
-        std::fs::read_to_string(file).map_err(|error| anyhow!("{}: {error}", file.display()))?;
-    let imported = service
-        .import_schedules(OPERATOR, &lines)
-        .await
-        .map_err(|error| anyhow!("{}, {error}", file.display()))?;
+pub async fn import(api: &Api, file: &Path) -> Result<()> {
+    let sent = api.send(Method::PUT, "/v1/schedules", read_text(file)?.into()).await;
+    let imported: Imported =
+        sent.map_err(|error| anyhow!("{}, {error}", file.display()))?.json().await?;
     eprintln!(
         "Created {} and updated {}.",
         count(imported.created as u64, "schedule"),
@@ -116,11 +117,27 @@ pub async fn import(service: &Service, file: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Has the server run a schedule, and waits for the newest reports in its history.
+async fn run_there(api: &Api, remote: &Remote, name: &str) -> Result<BurstSummary> {
+    let fired = api.call::<Value>(&at(name, "/run"), ()).await?["reports"].as_u64().unwrap_or(0);
+    let (mut summary, mut cursor) = (BurstSummary { fired, ..Default::default() }, None);
+    while summary.reports < fired {
+        let wanted = json!({"cursor": cursor, "limit": (fired - summary.reports).min(1000)});
+        let page: Page<ReportView> = api.get(&with_query(&at(name, "/reports"), wanted)).await?;
+        for report in &page.items {
+            summary.succeeded += u64::from(remote.wait_for(report.id).await.is_ok());
+        }
+        summary.reports =
+            page.next.as_ref().map_or(fired, |_| summary.reports + page.items.len() as u64);
+        cursor = page.next;
+    }
+    Ok(summary)
+}
+
 impl Run {
-    /// Runs one schedule by hand, or else all that are due.
-    pub async fn run(self, service: &Service, by_hand: Option<&str>) -> Result<()> {
+    async fn run_here(&self, service: &Service, by_hand: Option<&str>) -> Result<BurstSummary> {
         super::serve::stop_on_signal(service, Default::default())?;
-        let (started, bar, told) = (Instant::now(), progress_bar(0), Cell::new(false));
+        let (bar, told) = (progress_bar(0), Cell::new(false));
         let show = |left: BurstProgress| {
             let all = bar.length().unwrap_or(0).max(left.fired).max(left.to_build + left.waiting);
             bar.set_length(all);
@@ -136,13 +153,22 @@ impl Run {
                 bar.suspend(|| eprintln!("{waiting} waiting for data, until a load or `shukei close` completes it; see `shukei reports list --state waiting`."));
             }
         };
-        let burst = by_hand.map_or(
-            shukei_service::Burst::Due { at: self.at, wait_for_data: !self.no_wait },
-            shukei_service::Burst::ByHand,
-        );
-        let summary = service.run_burst(OPERATOR, burst, show).await;
+        let due = Burst::Due { at: self.at, wait_for_data: !self.no_wait };
+        let summary = service.run_burst(OPERATOR, by_hand.map_or(due, Burst::ByHand), show).await;
         bar.finish_and_clear();
-        let summary = summary?;
+        Ok(summary?)
+    }
+
+    /// Runs one schedule by hand, or else all that are due.
+    pub async fn run(self, api: &Api, by_hand: Option<&str>) -> Result<()> {
+        let started = Instant::now();
+        let summary = match (api, by_hand) {
+            (Api::Here(service), _) => self.run_here(service, by_hand).await?,
+            (Api::There(remote), Some(name)) => run_there(api, remote, name).await?,
+            (Api::There(_), None) => {
+                api.call("/v1/bursts", json!({"at": self.at, "no_wait": self.no_wait})).await?
+            }
+        };
         if self.json {
             print_json(&summary)?;
         }

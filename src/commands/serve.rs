@@ -44,9 +44,17 @@ pub fn stop_on_signal(service: &Service, linger: Duration) -> Result<()> {
 }
 
 impl Serve {
+    pub fn everything(listen: String) -> Self {
+        let roles = vec![Role::Api, Role::Scheduler, Role::Worker, Role::Stream];
+        Self { listen: Some(listen), linger: Duration::ZERO, roles }
+    }
     pub async fn run(self, service: Service) -> Result<()> {
         stop_on_signal(&service, self.linger)?;
         service.check_datasets().await?;
+        // A broker that is down does not keep the API from starting. Consumers keep trying.
+        if self.roles.iter().any(|role| matches!(role, Role::Api | Role::Stream)) {
+            let _ = tokio::time::timeout(Duration::from_secs(20), service.declare_inboxes()).await;
+        }
         let api = async {
             if !self.roles.contains(&Role::Api) {
                 tracing::info!(roles = ?self.roles, "started");

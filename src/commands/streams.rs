@@ -1,14 +1,18 @@
 use std::io::BufWriter;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
+use reqwest::Method;
+use serde_json::json;
 use shukei_formats::read::Input;
-use shukei_service::{Page, Service};
-use shukei_stream::{Files, Flink, Flow, JsonLines, Plan, Script, Source};
+use shukei_model::count;
+use shukei_service::{Service, Trial};
+use shukei_stream::{Flink, JsonLines};
 
-use super::{OPERATOR, path_of};
-use crate::output::{Listing, count};
+use super::{OPERATOR, path_of, read_text};
+use crate::api::{Api, escaped, with_query};
+use crate::output::{Listing, print_body};
 
 #[derive(clap::Subcommand)]
 pub enum Streams {
@@ -66,101 +70,87 @@ enum Runner {
     Flink,
 }
 
+fn at(stream: &str, what: &str) -> String {
+    format!("/v1/streams/{}/{what}", escaped(stream))
+}
+
 impl Streams {
-    pub async fn run(self, service: Service) -> Result<()> {
+    pub async fn run(self, api: &Api) -> Result<()> {
         match self {
             Self::List(listing) => {
-                let all = async |_: &_| {
-                    Ok(Page { items: service.list_streams(OPERATOR).await?, next: None })
-                };
-                listing
-                    .print(
-                        &["name", "lag", "watermark", "open_windows", "late_events", "error"],
-                        all,
-                    )
-                    .await
+                let columns = ["name", "lag", "watermark", "open_windows", "late_events", "error"];
+                listing.print(api, "/v1/streams", &columns).await
             }
             Self::Replay { name, from, resend } => {
-                service.replay_stream(OPERATOR, &name, from, resend).await?;
+                api.post(&at(&name, "replay"), json!({"from": from, "resend": resend})).await?;
                 eprintln!("A server with the `stream` role will replay {name}.");
                 Ok(())
             }
-            Self::Run(run) => tokio::task::spawn_blocking(move || run.run(&service)).await?,
+            Self::Run(run) => run.run(api).await,
             Self::Test { name, script, no_close } => {
-                let testing = tokio::task::spawn_blocking(move || {
-                    let (plan, flow) = service.new_flow(OPERATOR, &name)?;
-                    let text = std::fs::read_to_string(path_of(&script))
-                        .with_context(|| script.display().to_string())?;
-                    print_panes(
-                        flow,
-                        &mut Script::parse(&plan, &script.display().to_string(), &text, !no_close)?,
-                    )
-                });
-                testing.await?
+                let path = with_query(&at(&name, "test"), json!({"no_close": no_close}));
+                let panes = api.send(Method::POST, &path, read_text(&script)?.into()).await?;
+                let late = panes
+                    .headers()
+                    .get("shukei-late-events")
+                    .and_then(|late| late.to_str().ok()?.parse().ok());
+                print_body(panes).await?;
+                if let Some(late @ 1..) = late {
+                    eprintln!("Dropped {}.", count(late, "late event"));
+                }
+                Ok(())
             }
         }
     }
 }
 
 impl Run {
-    fn run(self, service: &Service) -> Result<()> {
-        let (plan, flow) = service.new_flow(OPERATOR, &self.name)?;
+    async fn run(self, api: &Api) -> Result<()> {
+        match api {
+            Api::Here(service) => {
+                let service = service.clone();
+                tokio::task::spawn_blocking(move || self.run_here(&service)).await?
+            }
+            Api::There(_) if self.explain || self.runner == Runner::Flink => {
+                bail!("Flink is run from the project's folder, not through `--url`")
+            }
+            Api::There(remote) => {
+                let files: Vec<_> =
+                    self.files().map(|(table, path)| (table.unwrap_or("file"), path)).collect();
+                print_body(remote.upload(&at(&self.name, "run"), &files).await?).await
+            }
+        }
+    }
+
+    fn run_here(&self, service: &Service) -> Result<()> {
+        let plan = service.plan_stream(OPERATOR, &self.name)?;
         let shared = self.flink_folder.clone().unwrap_or_else(std::env::temp_dir);
         if self.explain {
             println!("{};", Flink::statements(&plan, &shared)?.join(";\n"));
             return Ok(());
         }
+        let open = |(table, path): (Option<&str>, &Path)| {
+            Ok((table.map(str::to_owned), Input::open(path)?))
+        };
+        let trial = Trial::Files(self.files().map(open).collect::<Result<_>>()?);
         let Some(home) = self.flink_home.clone().filter(|_| self.runner == Runner::Flink) else {
-            return print_panes(flow, &mut self.read(&plan)?);
+            let out = BufWriter::with_capacity(1 << 16, std::io::stdout());
+            return Ok(service.try_stream(plan, trial, out).map(drop)?);
         };
         // A refusal comes before the files are read.
         Flink::statements(&plan, &shared)?;
-        let mut files = self.read(&plan)?;
-        Ok(Flink { home, address: self.flink, shared }.run(
-            &plan,
-            &mut files,
-            &mut JsonLines(std::io::stdout()),
-        )?)
+        let (flink, mut source) =
+            (Flink { home, address: self.flink.clone(), shared }, trial.source(&plan)?);
+        Ok(flink.run(&plan, &mut *source, &mut JsonLines(std::io::stdout()))?)
     }
 
-    fn read(&self, plan: &Plan) -> Result<Files> {
-        let (tables, mut inputs) = (plan.tables(), Vec::new());
-        for file in &self.files {
-            let named = file.split_once('=').and_then(|(name, path)| {
-                Some((tables.iter().find(|table| table.name == name)?, path))
-            });
-            let (table, path) = match (named, tables.as_slice()) {
-                (Some(named), _) => named,
-                (None, [only]) => (only, file.as_str()),
-                (None, _) => bail!(
-                    "{} reads several tables, so say whose each file is, as in {}={file}",
-                    plan.name,
-                    tables[0].name
-                ),
-            };
-            inputs.push((table.clone(), Input::open(path_of(path.as_ref()))?));
-        }
-        Ok(Files::read(&inputs)?)
-    }
-}
-
-fn print_panes(mut flow: Flow, source: &mut dyn Source) -> Result<()> {
-    let mut lines = JsonLines(BufWriter::with_capacity(1 << 16, std::io::stdout()));
-    flow.run(source, &mut lines)?;
-    std::io::Write::flush(&mut lines.0)?;
-    let (late, failed): (Vec<_>, Vec<_>) =
-        flow.left_out.iter().partition(|(why, _)| why == Flow::LATE);
-    if !late.is_empty() {
-        eprintln!(
-            "Dropped {}.",
-            count(late.iter().map(|(_, rows)| rows.num_rows() as u64).sum(), "late event")
-        );
-    }
-    match failed.first() {
-        Some((why, _)) => bail!(
-            "the panes leave out {}, on which the stream's SQL failed: {why}",
-            count(failed.len() as u64, "event")
-        ),
-        None => Ok(()),
+    /// Each with its table, if it is written TABLE=FILE.
+    fn files(&self) -> impl Iterator<Item = (Option<&str>, &Path)> {
+        self.files.iter().map(|file| match file.split_once('=') {
+            Some((table, path)) if !Path::new(file).exists() => {
+                (Some(table), path_of(path.as_ref()))
+            }
+            _ => (None, path_of(file.as_ref())),
+        })
     }
 }

@@ -1,9 +1,23 @@
+//! `tables` and `close`.
+
 use anyhow::Result;
 use jiff::Timestamp;
-use shukei_service::{Page, RestoreRequest, Service};
+use jiff::civil::Date;
+use serde_json::json;
+use shukei_model::count;
+use shukei_service::VersionView;
 
-use super::OPERATOR;
-use crate::output::{Listing, count};
+use crate::api::{Api, escaped};
+use crate::output::Listing;
+
+#[derive(clap::Args)]
+pub struct Close {
+    table: String,
+    date: Date,
+    /// For this account alone
+    #[arg(long)]
+    account: Option<String>,
+}
 
 #[derive(clap::Subcommand)]
 pub enum Tables {
@@ -27,33 +41,38 @@ pub enum Tables {
     },
 }
 
+impl Close {
+    pub async fn run(self, api: &Api) -> Result<()> {
+        let Self { table, date, account } = self;
+        api.post(
+            &format!("/v1/tables/{}/close", escaped(&table)),
+            json!({"date": date, "account": account}),
+        )
+        .await?;
+        eprintln!("{date} is complete in {table}.");
+        Ok(())
+    }
+}
+
 impl Tables {
-    pub async fn run(self, service: &Service) -> Result<()> {
+    pub async fn run(self, api: &Api) -> Result<()> {
         match self {
             Self::List(listing) => {
-                let all = async |_: &_| {
-                    Ok(Page { items: service.list_tables(OPERATOR).await?, next: None })
-                };
-                listing
-                    .print(
-                        &["name", "version", "changed_at", "rows", "bytes", "complete_through"],
-                        all,
-                    )
-                    .await
+                let columns =
+                    ["name", "version", "changed_at", "rows", "bytes", "complete_through"];
+                listing.print(api, "/v1/tables", &columns).await
             }
             Self::History { table, listing } => {
-                let versions =
-                    async |paging: &_| service.table_versions(OPERATOR, &table, paging).await;
-                listing.print(&["version", "at", "what", "rows"], versions).await
+                let path = format!("/v1/tables/{}/versions", escaped(&table));
+                listing.print(api, &path, &["version", "at", "what", "rows"]).await
             }
             Self::Restore { table, version, as_of } => {
-                let restored = service
-                    .restore_table(OPERATOR, &table, RestoreRequest { version, as_of })
-                    .await?;
-                let rows = count(restored.rows.unwrap_or(0), "row");
+                let path = format!("/v1/tables/{}/restore", escaped(&table));
+                let VersionView { version, what, rows, .. } =
+                    api.call(&path, json!({"version": version, "as_of": as_of})).await?;
                 eprintln!(
-                    "Version {} of {table} is the {}, with {rows}.",
-                    restored.version, restored.what
+                    "Version {version} of {table} is the {what}, with {}.",
+                    count(rows.unwrap_or(0), "row")
                 );
                 Ok(())
             }

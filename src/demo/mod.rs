@@ -1,5 +1,6 @@
 //! A sample project, taken through a whole morning.
 
+mod live;
 mod sample;
 
 use std::fs;
@@ -7,13 +8,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use shukei_jobs::Clock;
+use shukei_model::count;
 use shukei_model::{Accounts, NamedRange, Project, ReportRequest};
 use shukei_service::Service;
 
+use crate::api::Api;
 use crate::commands::OPERATOR;
 use crate::commands::load::Load;
 use crate::commands::schedules::{self, Run};
-use crate::output::{count, show_table};
+use crate::output::show_table;
 
 const PROJECT: &str = include_str!("shukei.yaml");
 /// It says that the folder is the demo's own, and so may be made anew.
@@ -24,6 +27,11 @@ pub struct Demo {
     /// Each has five scheduled reports
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     accounts: u32,
+    /// Then serve the console, with live traffic, and print a key for an operator and for a customer
+    #[arg(long)]
+    serve: bool,
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", requires = "serve")]
+    listen: String,
 }
 
 impl Demo {
@@ -37,12 +45,16 @@ impl Demo {
         );
         let files = sample::write(&folder.join("data"), self.accounts)?;
         let service = Service::open(&folder, Clock::default()).await?;
+        let api = Api::Here(service.clone());
         for (table, files) in files.tables {
-            Load { table: table.to_owned(), files, ..Default::default() }.run(&service).await?;
+            Load { table: table.to_owned(), files, ..Default::default() }.run(&api).await?;
         }
-        schedules::import(&service, &files.schedules).await?;
+        schedules::import(&api, &files.schedules).await?;
         eprintln!("\nThe morning burst:");
-        Run::default().run(&service, None).await?;
+        Run::default().run(&api, None).await?;
+        if self.serve {
+            return live::serve(&service, self.listen, self.accounts).await;
+        }
 
         let (account, fields) = (sample::FIRST_ACCOUNT, "campaign,impressions,clicks,ctr,cost,cpc");
         eprintln!("\nThe last 7 days of account {account}:");
@@ -84,6 +96,8 @@ fn suggest(folder: &Path, account: u32) {
     eprintln!(
         "
 No mail was sent: the demo writes it to {folder}/mail instead. What to try next:
+
+  {shukei} demo --serve        # the web console, with live data
 
   {shukei} report ads --fields day,clicks,cost --range last_7_days --compare previous_period
   {shukei} report ads --fields campaign,device,cost,cpa --account {account} --totals -o costs.xlsx

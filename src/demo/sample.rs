@@ -19,7 +19,7 @@ const CAMPAIGNS: [(&str, &str); 5] = [
     ("App installs", "installs"),
 ];
 const DEVICES: [&str; 3] = ["desktop", "phone", "tablet"];
-const REPORTS: [(&str, &str, &str); 5] = [
+pub const REPORTS: [(&str, &str, &str); 5] = [
     ("daily", "last_7_days", "day,impressions,clicks,ctr,cost,cpc"),
     ("campaigns", "yesterday", "campaign,impressions,clicks,ctr,cost,conversions,cpa"),
     ("devices", "last_14_days", "device,impressions,clicks,cost"),

@@ -1,5 +1,6 @@
 # The demo's project. Edit it freely: `shukei demo` makes it anew.
 timezone: UTC
+retention: 6h                       # of finished reports; the default is 7d
 
 services:
   smtp: folder:mail                 # a real one is smtp://user:password@host:587
@@ -34,6 +35,12 @@ tables:
     time: day
     load: replace_days
 
+live_clicks:                      # `demo --serve` sends it events
+    columns: {id: text, at: timestamp, account_id: int}
+    account: account_id
+    time: at
+    key: id
+
 datasets:
   ads:
     table: ad_stats
@@ -53,3 +60,30 @@ datasets:
       cpc: {sql: sum(cost) / sum(clicks), decimals: 2, label: {en: CPC, ja: 平均クリック単価}}
       cpa: {sql: sum(cost) / sum(conversions), decimals: 2, label: {en: CPA, ja: コンバージョン単価}}
       margin: {sql: sum(cost - payout), internal: true}   # customers never see it
+
+pipelines:
+  nightly:
+    trigger: {cron: "0 3 * * *"}
+    steps:
+      - name: arrived
+        assert:
+          query: SELECT count(*) FROM ad_stats WHERE day = {{ date }} HAVING count(*) = 0
+          message: the day's figures have not arrived
+      - name: totals
+        sql:
+          into: daily_totals
+          query: >
+            SELECT day, device, sum(clicks) AS clicks, sum(cost) AS cost
+            FROM ad_stats WHERE day = {{ date }} GROUP BY day, device
+      - name: done
+        close: ad_stats
+
+streams:
+  busiest_accounts:
+    from: live_clicks
+    by: [account_id]
+    window: {fixed: 5s}
+    watermark: {delay: 1s}
+    metrics: {clicks: count(*)}
+    top: {count: 5, by: clicks}
+    to: [{table: busiest_accounts}]

@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use guess::{Guess, Sample};
 use shukei_formats::read::{Input, profile};
+use shukei_model::count;
 use shukei_model::{DecimalMark, FileOptions, Project, Zone, from_word};
-
-use crate::output::count;
 
 #[derive(clap::Args)]
 pub struct Init {

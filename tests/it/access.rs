@@ -24,6 +24,8 @@ async fn every_call_but_the_public_ones_needs_a_key_which_is_not_stored() {
                     "{}".into(),
                 )
                 .await;
+            // Signing in and out are the console's own calls.
+            let is_public = is_public || (path == "/v1/session" && method != "get");
             assert_eq!(reply.status == 401, !is_public, "{method} {path}");
         }
     }

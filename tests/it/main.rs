@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod console;
 mod crashes;
 mod delivery;
 mod history;
@@ -10,6 +11,7 @@ mod loading;
 mod numbers;
 mod output;
 mod pipelines;
+mod remote;
 mod schedules;
 mod server;
 mod site;

@@ -86,11 +86,9 @@ impl Client {
         headers: &[(&str, &str)],
         body: String,
     ) -> Reply {
-        let request = self
-            .http
-            .request(method.parse().unwrap(), format!("{}{path}", self.url))
-            .bearer_auth(&self.key)
-            .body(body);
+        let request =
+            self.http.request(method.parse().unwrap(), format!("{}{path}", self.url)).body(body);
+        let request = if self.key.is_empty() { request } else { request.bearer_auth(&self.key) };
         let response = headers
             .iter()
             .fold(request, |request, (name, value)| request.header(*name, *value))

@@ -91,7 +91,7 @@ impl Site {
                 command.arg(part)
             };
         }
-        command.current_dir(self.folder());
+        command.current_dir(self.folder()).env_remove("SHUKEI_URL").env("NO_PROXY", "127.0.0.1");
         command
     }
 

@@ -88,6 +88,27 @@ CREATE TABLE stream_units (
     state_bytes INTEGER NOT NULL DEFAULT 0,
     late INTEGER NOT NULL DEFAULT 0,
     failed INTEGER NOT NULL DEFAULT 0,
-    error TEXT
+    error TEXT,
+    latest_panes TEXT                    -- its last few, as JSON Lines
 );
-CREATE TABLE stream_workers (name TEXT PRIMARY KEY, seen_until INTEGER NOT NULL)
+CREATE TABLE stream_workers (name TEXT PRIMARY KEY, seen_until INTEGER NOT NULL);
+
+-- The console's sign-ins. One ends when its key's hash does.
+CREATE TABLE sessions (hash TEXT PRIMARY KEY, key_hash TEXT NOT NULL, expires_at INTEGER NOT NULL);
+CREATE INDEX sessions_by_key ON sessions (key_hash, expires_at);
+
+-- What each worker finished in each second.
+CREATE TABLE activity (
+    at INTEGER NOT NULL,
+    lane TEXT NOT NULL,
+    worker TEXT NOT NULL,
+    due_at INTEGER NOT NULL,        -- 0 for work that belongs to no occurrence
+    succeeded INTEGER NOT NULL,
+    failed INTEGER NOT NULL,
+    total_millis INTEGER NOT NULL,  -- from being sent to finishing
+    most_millis INTEGER NOT NULL,
+    finished_at INTEGER NOT NULL,
+    started_at INTEGER NOT NULL,
+    PRIMARY KEY (at, lane, worker, due_at)
+);
+CREATE INDEX activity_of_occurrences ON activity (lane, due_at) WHERE due_at <> 0

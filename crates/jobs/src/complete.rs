@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use shukei_db::{Result, Topic, Tx, Value, sql};
 
+use crate::activity::Tally;
 use crate::claim::UNFINISHED_IN_BATCH;
 use crate::enqueue::{self, Slot};
 use crate::{Claim, JobId, Jobs, NewBatch, State, Verdict, millis};
@@ -103,10 +104,13 @@ impl Jobs {
     ) -> Result<Completion> {
         let (now, changes, own_claim) =
             (self.now(), Changes::of(claim, verdicts, backoff), claim.clone());
+        let tally = Tally::of(claim, verdicts, now);
         let makes_work = !changes.moves.is_empty() || !follow_ups.is_empty();
         let completion = self
             .db
-            .write(move |tx| async move { record(&tx, &own_claim, changes, follow_ups, now).await })
+            .write(move |tx| async move {
+                record(&tx, &own_claim, (changes, tally), follow_ups, now).await
+            })
             .await?;
         if makes_work {
             self.announce_work();
@@ -125,12 +129,12 @@ impl Jobs {
 async fn record(
     tx: &Tx,
     claim: &Claim,
-    changes: Changes,
+    (changes, tally): (Changes, Tally),
     follow_ups: Vec<NewBatch>,
     now: i64,
 ) -> Result<Completion> {
     let Some(batch) = tx
-        .row(claim.fenced(sql("DELETE FROM batches WHERE")).then("RETURNING size, awaits"))
+        .row(claim.fenced(sql("DELETE FROM batches WHERE")).then("RETURNING size, awaits, worker"))
         .await?
     else {
         return Ok(Completion::LeaseLost);
@@ -155,6 +159,10 @@ async fn record(
             .bind_rows(rows(changes.outcomes, &cancelled)),
     )
     .await?;
+    if let Some(counting) = tally.record(claim, batch.get(2)?, now) {
+        tx.execute(counting).await?;
+    }
+
     // If a mark changed while the handler was looking, nothing might wake the batch again.
     let may_wait = batch.get::<Option<String>>(1)?.is_none();
     for (next, jobs) in changes.moves {

@@ -4,6 +4,7 @@
 //! numbers the attempt and takes a lease. Completing it is fenced by that attempt, and records
 //! every job's outcome and what follows from it in one transaction.
 
+mod activity;
 mod claim;
 mod clock;
 mod complete;
@@ -18,6 +19,7 @@ mod worker;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use activity::{ACTIVITY_KEPT, Activity, Progress, WorkerActivity};
 pub use claim::{Claim, LEASE};
 pub use clock::{Clock, millis, time_of};
 pub use complete::Completion;

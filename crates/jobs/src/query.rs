@@ -90,6 +90,21 @@ impl Jobs {
         Ok(self.records(select().then("AND j.once_key = ?").bind(key)).await?.pop())
     }
 
+    /// Those whose once keys start with `prefix`, of all jobs or among `ids`.
+    pub async fn with_prefix(&self, prefix: &str, ids: Option<&[JobId]>) -> Result<Vec<JobRecord>> {
+        let (select, end) = (select(), format!("{prefix}{}", char::MAX));
+        self.records(match ids {
+            // Concatenated, so that the ids choose the index.
+            Some(ids) => select
+                .then("AND j.once_key || '' BETWEEN ? AND ? AND j.id IN (?*)")
+                .bind(prefix)
+                .bind(end)
+                .bind_list(ids.iter().copied()),
+            None => select.then("AND j.once_key BETWEEN ? AND ?").bind(prefix).bind(end),
+        })
+        .await
+    }
+
     pub async fn list(&self, filter: &JobFilter, limit: u32) -> Result<Vec<JobRecord>> {
         // Each state is found through the index that is small for it.
         let in_state = match filter.state {

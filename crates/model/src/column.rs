@@ -1,8 +1,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::schema;
 use crate::shorthand::{Shorthand, names};
 use crate::{limits, suggest};
 
@@ -100,13 +102,14 @@ impl fmt::Display for ColumnType {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Column {
     #[serde(rename = "type")]
     pub kind: ColumnType,
     /// Headers under which files hold it, tried in order before its own name.
     #[serde(default, deserialize_with = "names")]
+    #[schemars(with = "schema::Names")]
     pub from: Vec<String>,
     /// Some files lack it.
     #[serde(default)]

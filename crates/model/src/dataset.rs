@@ -1,27 +1,35 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::schema;
 use crate::shorthand::{Names, Shorthand, map_of_shorthands, names};
 use crate::table::check_name;
 use crate::{Invalid, Language, Table, limits};
 
 /// What can be reported on.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(transform = schema::with_table_alias)]
 pub struct Dataset {
     /// The tables of facts. Several are stacked by column name.
     #[serde(alias = "table", deserialize_with = "names")]
+    #[schemars(with = "schema::Names")]
     pub tables: Vec<String>,
     #[serde(default, deserialize_with = "joins")]
+    #[schemars(with = "IndexMap<String, schema::Names>")]
     pub joins: Vec<Join>,
     /// Joined tables that are read as they were true on a report's last day.
     #[serde(default, deserialize_with = "names")]
+    #[schemars(with = "schema::Names")]
     pub historical: Vec<String>,
     #[serde(default, deserialize_with = "map_of_shorthands")]
+    #[schemars(with = "IndexMap<String, schema::Short<Dimension>>")]
     pub dimensions: IndexMap<String, Dimension>,
     #[serde(default, deserialize_with = "map_of_shorthands")]
+    #[schemars(with = "IndexMap<String, schema::Short<Metric>>")]
     pub metrics: IndexMap<String, Metric>,
     #[serde(default)]
     pub internal: bool,
@@ -39,7 +47,7 @@ pub(crate) fn joins<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Join>, D::
     Ok(joins.into_iter().map(|(table, on)| Join { table, on: on.0 }).collect())
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Dimension {
     pub sql: String,
@@ -49,7 +57,7 @@ pub struct Dimension {
     pub internal: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Metric {
     pub sql: String,

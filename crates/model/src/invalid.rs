@@ -69,6 +69,13 @@ pub fn suggest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) ->
     }
 }
 
+/// Such as "1 row" or "50,000 reports".
+pub fn count(number: u64, noun: &str) -> String {
+    let mut digits = number.to_string();
+    (1..digits.len()).rev().skip(2).step_by(3).for_each(|place| digits.insert(place, ','));
+    format!("{digits} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// Reads a request, naming the member that is wrong.
 pub fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T, Invalid> {
     // Tracking the path is slow, so only input that fails pays for it.

@@ -6,11 +6,13 @@ mod dataset;
 mod days;
 mod invalid;
 pub mod limits;
+mod ly_api;
 mod pipeline;
 mod pipeline_check;
 mod project;
 mod request;
 mod schedule;
+mod schema;
 mod services;
 mod settings;
 mod shorthand;
@@ -25,7 +27,8 @@ pub use column::{Column, ColumnType};
 pub use cron::Cron;
 pub use dataset::{Dataset, Dimension, Join, Label, Metric};
 pub use days::{Compare, Days, NamedRange, Shift, date_of_day, day_number};
-pub use invalid::{Invalid, from_json, from_word, suggest, word};
+pub use invalid::{Invalid, count, from_json, from_word, suggest, word};
+pub use ly_api::LyApi;
 pub use pipeline::{
     Action, AssertStep, Connection, Deletes, ExportStep, LoadStep, Moment, Notify, Pipeline,
     Replace, SqlStep, Step, SyncStep, Trigger,

@@ -32,3 +32,12 @@ pub const STREAM_DEPTH: usize = 8;
 pub const STREAM_PARTITIONS: u32 = 64;
 /// Sliding windows that hold one event.
 pub const OVERLAPPING_WINDOWS: u32 = 1440;
+
+/// Rows of a preview.
+pub const PREVIEW_ROWS: u32 = 1000;
+/// Bytes of the files in one HTTP request.
+pub const UPLOAD_BYTES: usize = 16 << 30;
+/// Bytes of the schedules, the messages or the script in an admin's HTTP request.
+pub const ADMIN_BODY_BYTES: usize = 512 << 20;
+/// Unfinished reports that one account has asked for through the LY Ads API.
+pub const LY_UNFINISHED: u32 = 60;

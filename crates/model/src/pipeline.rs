@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::schema;
 use crate::settings::duration;
 use crate::shorthand::{Shorthand, names, optional_shorthand};
 use crate::{ColumnType, LoadMode, OnChange, Template, Zone};
@@ -14,7 +16,7 @@ use crate::{ColumnType, LoadMode, OnChange, Template, Zone};
 pub const DATE_VALUES: [&str; 6] = ["date", "year", "month", "day", "start", "end"];
 
 /// The address of a database or a bucket, which may hold a password.
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 pub struct Connection(pub String);
 
 impl std::fmt::Debug for Connection {
@@ -35,7 +37,7 @@ impl Connection {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pipeline {
     #[serde(default)]
@@ -52,7 +54,7 @@ fn three() -> u32 {
 }
 
 /// With none, a pipeline runs only when it is asked to.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Trigger {
     pub cron: Option<String>,
@@ -62,7 +64,7 @@ pub struct Trigger {
     pub date: Option<RunDate>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RunDate {
     /// The latest day that can be complete.
@@ -77,12 +79,13 @@ impl RunDate {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Notify {
     #[serde(default = "on_failure")]
     pub when: Vec<Moment>,
     #[serde(default, deserialize_with = "names")]
+    #[schemars(with = "schema::Names")]
     pub email: Vec<String>,
     pub webhook: Option<String>,
 }
@@ -91,7 +94,7 @@ fn on_failure() -> Vec<Moment> {
     vec![Moment::Failure]
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Moment {
     Start,
@@ -100,7 +103,7 @@ pub enum Moment {
 }
 
 /// It has one of the six actions.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Step {
     pub name: String,
@@ -109,9 +112,11 @@ pub struct Step {
     load: Option<LoadStep>,
     sync: Option<SyncStep>,
     #[serde(default, deserialize_with = "optional_shorthand")]
+    #[schemars(with = "schema::Short<SqlStep>")]
     sql: Option<SqlStep>,
     export: Option<ExportStep>,
     #[serde(default, deserialize_with = "optional_shorthand")]
+    #[schemars(with = "schema::Short<AssertStep>")]
     assert: Option<AssertStep>,
     close: Option<String>,
 }
@@ -156,7 +161,7 @@ impl<'a> Action<'a> {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LoadStep {
     pub into: String,
@@ -173,13 +178,14 @@ pub struct LoadStep {
     pub optional: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SyncStep {
     pub from: String,
     pub table: String,
     pub into: String,
     #[serde(default, deserialize_with = "names")]
+    #[schemars(with = "schema::Names")]
     pub columns: Vec<String>,
     /// For columns that should have another type than the source suggests.
     #[serde(default)]
@@ -191,6 +197,7 @@ pub struct SyncStep {
     pub lookback: Option<crate::Scalar>,
     /// How often an incremental sync reads the whole table.
     #[serde(default = "a_week", deserialize_with = "duration")]
+    #[schemars(with = "schema::Span")]
     pub reconcile: Duration,
     #[serde(default)]
     pub deletes: Deletes,
@@ -201,7 +208,7 @@ fn a_week() -> Duration {
 }
 
 /// What an incremental sync does about rows that the source no longer has.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Deletes {
     #[default]
@@ -209,7 +216,7 @@ pub enum Deletes {
     Remove,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SqlStep {
     pub query: Template,
@@ -219,7 +226,7 @@ pub struct SqlStep {
     pub replace: Option<Replace>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Replace {
     #[default]
@@ -227,13 +234,14 @@ pub enum Replace {
     Date,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExportStep {
     pub table: String,
     pub to: String,
     pub into: String,
     #[serde(default, deserialize_with = "names")]
+    #[schemars(with = "schema::Names")]
     pub columns: Vec<String>,
     #[serde(default)]
     pub replace: Replace,
@@ -241,7 +249,7 @@ pub struct ExportStep {
     pub timezone: Option<Zone>,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AssertStep {
     pub query: Template,

@@ -2,9 +2,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::invalid::explain;
+use crate::schema;
 use crate::settings::duration;
 use crate::table::check_name;
 use crate::yaml::{self, Lines};
@@ -22,7 +24,7 @@ pub struct ConfigError {
 }
 
 /// A checked `shukei.yaml`.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Project {
     #[serde(default)]
@@ -38,9 +40,11 @@ pub struct Project {
     pub webhooks: Webhooks,
     /// How long finished reports and jobs are kept.
     #[serde(default = "a_week", deserialize_with = "duration")]
+    #[schemars(with = "schema::Span")]
     pub retention: Duration,
     /// How long a scheduled report waits for its data.
     #[serde(default = "half_a_day", deserialize_with = "duration")]
+    #[schemars(with = "schema::Span")]
     pub data_deadline: Duration,
     #[serde(default)]
     pub tables: IndexMap<String, Arc<Table>>,
@@ -52,6 +56,7 @@ pub struct Project {
     pub pipelines: IndexMap<String, Pipeline>,
     #[serde(default)]
     pub streams: IndexMap<String, crate::Stream>,
+    pub ly_api: Option<crate::LyApi>,
     /// See [`Project::definitions`].
     #[serde(skip)]
     definitions: serde_json::Value,
@@ -200,6 +205,14 @@ impl Project {
         }
         if let Some(accounts) = &self.accounts {
             accounts.check(&self.tables).map_err(|error| error.within("accounts"))?;
+        }
+        if let Some(crate::LyApi { dataset: name }) = &self.ly_api {
+            let unknown =
+                || Invalid::unknown("ly_api.dataset", "dataset", name, self.datasets.keys());
+            let facts = &self.tables[&self.datasets.get(name).ok_or_else(unknown)?.tables[0]];
+            if facts.account.is_none() {
+                return Err(Invalid::new("ly_api.dataset", "its table needs an `account`"));
+            }
         }
         self.services.check().map_err(|error| error.within("services"))
     }

@@ -55,6 +55,9 @@ pub struct ReportRequest {
     /// In CSV and TSV, gives text that a spreadsheet would run a leading `'`. Defaults to true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub escape_formulas: Option<bool>,
+    /// In CSV and TSV, false leaves out the row of names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub header: Option<bool>,
     /// Who to tell when it is finished. A schedule has its own, beside its report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deliver: Option<Deliver>,

@@ -4,33 +4,40 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use crate::dataset::joins;
+use crate::schema;
 use crate::shorthand::{map_of_shorthands, names};
 use crate::{Join, Metric, duration};
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Stream {
     /// Streams, or tables whose events it reads. They are stacked by column name.
     #[serde(deserialize_with = "names")]
+    #[schemars(with = "schema::Names")]
     pub from: Vec<String>,
     /// New columns, each with the column of JSON lists that it takes apart.
     #[serde(default)]
     pub unnest: IndexMap<String, String>,
     #[serde(default, deserialize_with = "joins")]
+    #[schemars(with = "IndexMap<String, schema::Names>")]
     pub lookup: Vec<Join>,
     #[serde(default)]
     pub columns: IndexMap<String, String>,
     #[serde(rename = "where")]
     pub filter: Option<String>,
     #[serde(default, deserialize_with = "names")]
+    #[schemars(with = "schema::Names")]
     pub by: Vec<String>,
     #[serde(default, deserialize_with = "window")]
+    #[schemars(with = "schema::Window")]
     pub window: Window,
     pub watermark: Option<Watermark>,
     #[serde(default, deserialize_with = "duration")]
+    #[schemars(with = "schema::Span")]
     pub allowed_lateness: Duration,
     #[serde(default)]
     pub trigger: Triggers,
@@ -38,6 +45,7 @@ pub struct Stream {
     pub mode: PaneMode,
     /// Without any, and without `by`, events pass through one by one.
     #[serde(default, deserialize_with = "map_of_shorthands")]
+    #[schemars(with = "IndexMap<String, schema::Short<Metric>>")]
     pub metrics: IndexMap<String, Metric>,
     pub having: Option<String>,
     pub top: Option<Top>,
@@ -90,14 +98,16 @@ fn window<'de, D: Deserializer<'de>>(from: D) -> Result<Window, D::Error> {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Watermark {
     /// How far out of order one source's events may be.
     #[serde(deserialize_with = "duration")]
+    #[schemars(with = "schema::Span")]
     pub delay: Duration,
     /// A source that is silent for this long no longer holds the others back.
     #[serde(deserialize_with = "duration")]
+    #[schemars(with = "schema::Span")]
     pub idle: Duration,
     /// Once every source is idle, event time runs on as the clock does.
     pub follow_clock: bool,
@@ -110,7 +120,7 @@ impl Default for Watermark {
 }
 
 /// When a window fires, besides on time.
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Triggers {
     pub early: Firing,
@@ -127,16 +137,17 @@ impl Default for Triggers {
 }
 
 /// Whichever comes first. With neither, it never fires.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Firing {
     pub count: Option<NonZeroU32>,
     /// By the clock, from the first event since the last pane.
     #[serde(deserialize_with = "some_duration")]
+    #[schemars(with = "schema::Span")]
     pub after: Option<Duration>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PaneMode {
     #[default]
@@ -145,7 +156,7 @@ pub enum PaneMode {
     Retracting,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Top {
     pub count: NonZeroUsize,
@@ -153,7 +164,7 @@ pub struct Top {
 }
 
 /// It has one of the first three.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Output {
     pub table: Option<String>,
@@ -164,13 +175,14 @@ pub struct Output {
 }
 
 /// A table's `events`.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Events {
     /// A destination of the broker.
     pub from: Option<String>,
     /// How long a key is remembered.
     #[serde(deserialize_with = "duration")]
+    #[schemars(with = "schema::Span")]
     pub horizon: Duration,
     pub backlog_megabytes: u32,
     pub when_full: WhenFull,
@@ -187,7 +199,7 @@ impl Default for Events {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WhenFull {
     Refuse,

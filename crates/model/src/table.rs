@@ -1,10 +1,12 @@
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::schema;
 use crate::shorthand::{Names, map_of_shorthands, names};
 use crate::{Column, ColumnType, Invalid};
 
-#[derive(Debug, Clone, PartialEq, Default, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Table {
     #[serde(skip)]
@@ -24,12 +26,14 @@ pub struct Table {
     #[serde(default)]
     pub history: bool,
     #[serde(default, deserialize_with = "map_of_shorthands")]
+    #[schemars(with = "IndexMap<String, schema::Short<Column>>")]
     pub columns: IndexMap<String, Column>,
     pub account: Option<String>,
     pub time: Option<String>,
     pub period: Option<Period>,
     /// As declared, without the account. See [`Table::full_key`].
     #[serde(default, deserialize_with = "names")]
+    #[schemars(with = "schema::Names")]
     pub key: Vec<String>,
     pub newest: Option<String>,
     pub load: Option<LoadMode>,
@@ -44,7 +48,9 @@ pub struct Table {
     pub events: crate::Events,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, utoipa::ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum LoadMode {
     Append,
@@ -55,7 +61,7 @@ pub enum LoadMode {
 }
 
 /// What makes a day complete, so that scheduled reports may cover it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Complete {
     /// Its data arriving, or `close`.
@@ -66,7 +72,9 @@ pub enum Complete {
 }
 
 /// What to do with new content under the name of a file that was appended before.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, utoipa::ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum OnChange {
     Append,
@@ -96,7 +104,7 @@ impl TryFrom<Names> for Period {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct FileOptions {
     /// Without a header, columns go by position.
@@ -140,7 +148,7 @@ impl Default for FileOptions {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DecimalMark {
     Point,

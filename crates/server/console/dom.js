@@ -31,11 +31,11 @@ export function h(tag, props = {}, ...children) {
  */
 export function patch(parent, ...children) {
   const fresh = nodesOf(children);
-  const spare = new Set(parent.childNodes);
+  const spare = [...parent.childNodes];
   const wanted = fresh.map((node) => {
-    const kept = [...spare].find((old) => isSameThing(old, node));
-    if (!kept) return node;
-    spare.delete(kept);
+    const found = spare.findIndex((old) => isSameThing(old, node));
+    if (found < 0) return node;
+    const [kept] = spare.splice(found, 1);
     update(kept, node);
     return kept;
   });

@@ -57,7 +57,7 @@ export function streamsPage({ signal, subject }) {
       signal,
       reviver: keepDigits,
     });
-    return { streams, chosen, panes: items.slice(0, SHOWN_PANES) };
+    return { streams, chosen, panes: newestOf(items) };
   }
 
   const board = live(signal, 2, load, ({ streams, chosen, panes }) => {
@@ -115,6 +115,17 @@ function streamTable(streams, chosen) {
     streams,
     ({ name }) => name,
   );
+}
+
+/**
+ * Panes come partition by partition. If they are too many, the latest windows of all are shown.
+ * @param {Pane[]} panes
+ */
+function newestOf(panes) {
+  if (panes.length <= SHOWN_PANES) return panes;
+  /** @param {Pane} pane */
+  const end = (pane) => Date.parse(String(pane.window_end)) || 0;
+  return panes.toSorted((a, b) => end(b) - end(a)).slice(0, SHOWN_PANES);
 }
 
 /** @param {Pane[]} panes */

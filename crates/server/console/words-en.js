@@ -296,7 +296,7 @@ export const en = {
   reports: {
     lead: "Everything that was downloaded or built on a schedule.",
     onDemand: "On demand",
-    waitingFor: (/** @type {string} */ what) => `Waiting for: ${what}`,
+    waitingFor: (/** @type {string} */ what) => `Waiting for ${what}`,
     none: "No reports yet",
     noneHint: "Reports that you download or schedule appear here.",
     noneInState: "No report is in this state",

@@ -1,12 +1,14 @@
-//! Jobs, keys, the audit trail and `/metrics`.
+//! Jobs, keys, the audit trail, and how the deployment is doing.
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use serde::Serialize;
-use shukei_service::{AuditEntry, JobView, KeyRequest, KeyView, NewKey, Page, Paging, Service};
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use shukei_service::{
+    AuditEntry, Findings, JobView, KeyRequest, KeyView, NewKey, Overview, Page, Paging, Service,
+};
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -25,6 +27,8 @@ pub(crate) fn routes() -> OpenApiRouter<Service> {
         .routes(routes!(webhook_secret))
         .routes(routes!(audit_trail))
         .routes(routes!(metrics))
+        .routes(routes!(overview))
+        .routes(routes!(check))
 }
 
 /// List jobs of every kind, newest first.
@@ -126,13 +130,21 @@ struct WebhookSecret {
     secret: String,
 }
 
-/// See what this key's webhooks are signed with.
-#[utoipa::path(get, path = "/v1/webhook-secret", responses((status = 200, body = WebhookSecret, description = "The secret")))]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct OfKey {
+    /// Another key's id, for an admin.
+    key: Option<i64>,
+}
+
+/// See what a key's webhooks are signed with.
+#[utoipa::path(get, path = "/v1/webhook-secret", params(OfKey), responses((status = 200, body = WebhookSecret, description = "The secret")))]
 async fn webhook_secret(
     State(service): State<Service>,
     Key(caller): Key,
+    Query(OfKey { key }): Query<OfKey>,
 ) -> Answer<Json<WebhookSecret>> {
-    Ok(Json(WebhookSecret { secret: service.webhook_secret(&caller, None).await? }))
+    Ok(Json(WebhookSecret { secret: service.webhook_secret(&caller, key).await? }))
 }
 
 /// List who did what, newest first.
@@ -152,4 +164,30 @@ async fn metrics(State(service): State<Service>, Key(caller): Key) -> Answer<imp
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
         service.metrics(&caller).await?,
     ))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Span {
+    /// How far back the activity goes.
+    #[param(minimum = 10, maximum = 86400, default = 300)]
+    seconds: Option<u64>,
+}
+
+/// See the queues, the bursts, the throughput and the workers.
+#[utoipa::path(get, path = "/v1/overview", params(Span),
+    responses((status = 200, body = Overview, description = "The whole deployment's")))]
+async fn overview(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Query(span): Query<Span>,
+) -> Answer<Json<Overview>> {
+    Ok(Json(service.overview(&caller, span.seconds.unwrap_or(300)).await?))
+}
+
+/// Validate the project and its schedules, and reach its services.
+#[utoipa::path(get, path = "/v1/check",
+    responses((status = 200, body = Findings, description = "Any problems that were found")))]
+async fn check(State(service): State<Service>, Key(caller): Key) -> Answer<Json<Findings>> {
+    Ok(Json(service.check(&caller).await?))
 }

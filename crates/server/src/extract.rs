@@ -1,5 +1,6 @@
 //! The parts of a request, each refused as a problem when it is wrong.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::body::Bytes;
@@ -11,11 +12,22 @@ use shukei_model::{from_json, limits};
 use shukei_service::{Caller, Service, ServiceError};
 
 use crate::problem::Problem;
+use crate::session::{self, FromConsole};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) type Answer<T> = Result<T, Problem>;
+
+/// Who is calling, once that is known. Only a command in this process knows it beforehand.
+#[derive(Clone, Default)]
+pub(crate) struct Identity(pub Arc<OnceLock<Caller>>);
+
+impl Identity {
+    pub fn is_admin(&self) -> bool {
+        self.0.get().is_some_and(Caller::is_admin)
+    }
+}
 
 /// The holder of the request's key. Every handler takes it first, so nothing is read without one.
 pub(crate) struct Key(pub Caller);
@@ -24,7 +36,17 @@ impl FromRequestParts<Service> for Key {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, service: &Service) -> Answer<Self> {
-        Ok(Self(service.authenticate(bearer(parts).ok_or(ServiceError::Unauthenticated)?).await?))
+        let Identity(known) = parts.extensions.get_or_insert_default::<Identity>().clone();
+        let caller = match (known.get(), bearer(parts)) {
+            (Some(caller), _) => caller.clone(),
+            (_, Some(key)) => service.authenticate(key).await?,
+            _ => {
+                let token = session::token(&parts.headers).ok_or(ServiceError::Unauthenticated)?;
+                FromConsole::from_request_parts(parts, service).await?;
+                service.authenticate_session(&token).await?
+            }
+        };
+        Ok(Self(known.get_or_init(|| caller).clone()))
     }
 }
 
@@ -34,35 +56,64 @@ pub(crate) fn bearer(parts: &Parts) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| secret.trim())
 }
 
+pub(crate) async fn within_time<T>(reading: impl Future<Output = T>) -> Answer<T> {
+    let late = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
+    tokio::time::timeout(BODY_TIMEOUT, reading).await.map_err(late)
+}
+
+pub(crate) fn too_large(most: usize) -> Problem {
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body is at most {most} bytes"))
+}
+
 pub(crate) async fn body_bytes(mut request: Request, most: usize) -> Answer<Bytes> {
     axum::extract::DefaultBodyLimit::max(most).apply(&mut request);
-    let read = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, &())).await;
-    let read = read.map_err(|_| {
-        Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time")
-    })?;
+    let read = within_time(Bytes::from_request(request, &())).await?;
     read.map_err(|rejection| match rejection.status() {
-        status @ StatusCode::PAYLOAD_TOO_LARGE => {
-            Problem::new(status, format!("a body is at most {most} bytes"))
-        }
+        StatusCode::PAYLOAD_TOO_LARGE => too_large(most),
         status => Problem::new(status, rejection.body_text()),
     })
 }
 
-/// A JSON body, whatever its `Content-Type` says, since `curl -d` says otherwise.
+/// A body of text, which may be far larger from an admin.
+pub(crate) struct Text(pub String);
+
+impl FromRequest<Service> for Text {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &Service) -> Answer<Self> {
+        let is_admin = request.extensions().get().is_some_and(Identity::is_admin);
+        let most = if is_admin { limits::ADMIN_BODY_BYTES } else { limits::BODY_BYTES };
+        let text = String::from_utf8(body_bytes(request, most).await?.into());
+        let not_text =
+            |why| Problem::new(StatusCode::BAD_REQUEST, format!("the body is not UTF-8: {why}"));
+        text.map(Self).map_err(not_text)
+    }
+}
+
+/// A JSON body, whatever its `Content-Type` says, since `curl -d` says otherwise. None is `{}`.
 pub(crate) struct Body<T>(pub T);
 
 impl<T: DeserializeOwned> FromRequest<Service> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &Service) -> Answer<Self> {
-        let bytes = body_bytes(request, limits::BODY_BYTES).await?;
-        from_json(&bytes).map(Self).map_err(|invalid| {
-            match serde_json::from_slice::<serde::de::IgnoredAny>(&bytes) {
-                Ok(_) => ServiceError::Invalid(invalid).into(),
-                Err(_) => Problem::new(StatusCode::BAD_REQUEST, invalid.to_string()),
-            }
-        })
+        parse(&body_bytes(request, limits::BODY_BYTES).await?).map(Self)
     }
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> Answer<T> {
+    let json = if json.is_empty() { b"{}" } else { json };
+    from_json(json).map_err(|invalid| match serde_json::from_slice::<serde::de::IgnoredAny>(json) {
+        Ok(_) => ServiceError::Invalid(invalid).into(),
+        Err(_) => Problem::new(StatusCode::BAD_REQUEST, invalid.to_string()),
+    })
+}
+
+/// Finishes work that holds jobs even if its caller goes away.
+pub(crate) async fn to_the_end<T: Send + 'static>(
+    work: impl Future<Output = shukei_service::Result<T>> + Send + 'static,
+) -> Answer<T> {
+    Ok(tokio::spawn(work).await.map_err(|crash| ServiceError::Broken(crash.to_string()))??)
 }
 
 pub(crate) struct Path<T>(pub T);

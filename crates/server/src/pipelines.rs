@@ -11,13 +11,15 @@ use shukei_service::{
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::extract::{Answer, Body, Key, Path, Query, bearer};
+use crate::extract::{Answer, Body, Key, Path, Query, bearer, to_the_end};
 use crate::problem::Problem;
 
 pub(crate) fn routes() -> OpenApiRouter<Service> {
     OpenApiRouter::new()
         .routes(routes!(list_pipelines))
         .routes(routes!(start_run))
+        .routes(routes!(backfill))
+        .routes(routes!(events_token))
         .routes(routes!(list_runs))
         .routes(routes!(get_run))
         .routes(routes!(take_events, allow_events))
@@ -29,7 +31,7 @@ async fn list_pipelines(
     State(service): State<Service>,
     Key(caller): Key,
 ) -> Answer<Json<Page<PipelineView>>> {
-    Ok(Json(Page { items: service.list_pipelines(&caller).await?, next: None }))
+    Ok(Json(service.list_pipelines(&caller).await?.into()))
 }
 
 /// Start a run.
@@ -43,6 +45,46 @@ async fn start_run(
 ) -> Answer<(StatusCode, Json<RunView>)> {
     let id = service.start_run(&caller, &name, request).await?;
     Ok((StatusCode::ACCEPTED, Json(service.run_view(&caller, id).await?)))
+}
+
+#[derive(Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Backfill {
+    runs: Vec<RunRequest>,
+    /// How many at a time.
+    #[schema(value_type = u8, minimum = 1)]
+    parallel: std::num::NonZeroU8,
+}
+
+/// Start runs, and work until they and the runs that follow them have finished.
+#[utoipa::path(post, path = "/v1/pipelines/{name}/backfill", params(("name" = String, Path)),
+    request_body = Backfill,
+    responses((status = 200, body = Page<RunView>, description = "All of them")))]
+async fn backfill(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Path(name): Path<String>,
+    Body(Backfill { runs, parallel }): Body<Backfill>,
+) -> Answer<Json<Page<RunView>>> {
+    let runs = (runs, parallel.get().into());
+    let running = async move { service.see_runs_through(&caller, &name, runs, |_| {}).await };
+    Ok(Json(to_the_end(running).await?.into()))
+}
+
+#[derive(Serialize, utoipa::ToSchema)]
+struct EventsToken {
+    token: String,
+}
+
+/// See what a bucket must send with its events.
+#[utoipa::path(get, path = "/v1/pipelines/{name}/token", params(("name" = String, Path)),
+    responses((status = 200, body = EventsToken, description = "The token")))]
+async fn events_token(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Path(name): Path<String>,
+) -> Answer<Json<EventsToken>> {
+    Ok(Json(EventsToken { token: service.events_token(&caller, &name).await? }))
 }
 
 #[derive(Deserialize, utoipa::IntoParams)]

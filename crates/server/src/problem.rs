@@ -9,18 +9,21 @@ use utoipa::openapi::{ContentBuilder, OpenApi, Ref, ResponseBuilder};
 const MEDIA_TYPE: &str = "application/problem+json";
 
 /// An RFC 9457 problem.
-#[derive(Debug, Serialize, utoipa::ToSchema)]
+#[derive(Debug, Clone, Serialize, utoipa::ToSchema)]
 pub(crate) struct Problem {
     #[serde(rename = "type")]
     kind: &'static str,
     title: &'static str,
     status: u16,
-    detail: String,
+    pub detail: String,
     /// The member of the request that is wrong.
     #[serde(skip_serializing_if = "Option::is_none")]
     field: Option<String>,
     #[serde(skip)]
     retry_after_seconds: Option<u64>,
+    /// The true detail, which may quote data or definitions.
+    #[serde(skip)]
+    for_admins: Option<Box<str>>,
 }
 
 impl Problem {
@@ -33,6 +36,18 @@ impl Problem {
             detail: detail.into(),
             field: None,
             retry_after_seconds: None,
+            for_admins: None,
+        }
+    }
+
+    /// The response as an admin gets it, with nothing withheld.
+    pub fn in_full(mut response: Response) -> Response {
+        match response.extensions_mut().remove() {
+            Some(problem @ Self { for_admins: Some(_), .. }) => {
+                let detail = problem.for_admins.clone().unwrap_or_default().into();
+                Self { detail, ..problem }.into_response()
+            }
+            _ => response,
         }
     }
 }
@@ -42,7 +57,8 @@ impl From<ServiceError> for Problem {
         let shown = |status| Self::new(status, error.to_string());
         let withheld = |status| {
             tracing::error!(%error, "a request failed");
-            Self::new(status, "the server could not do this; its log says why")
+            let problem = Self::new(status, "the server could not do this; its log says why");
+            Self { for_admins: Some(error.to_string().into()), ..problem }
         };
         match &error {
             ServiceError::Invalid(invalid) => Self {
@@ -78,6 +94,7 @@ impl IntoResponse for Problem {
                 .headers_mut()
                 .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
+        response.extensions_mut().insert(self);
         response
     }
 }
@@ -87,9 +104,10 @@ pub(crate) fn document_on_every_operation(document: &mut OpenApi) {
     let response =
         ResponseBuilder::new().description("A problem").content(MEDIA_TYPE, content).build();
     for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.post, &mut path.delete, &mut path.options]
-            .into_iter()
-            .flatten()
+        for operation in
+            [&mut path.get, &mut path.post, &mut path.put, &mut path.delete, &mut path.options]
+                .into_iter()
+                .flatten()
         {
             operation.responses.responses.insert("default".to_owned(), response.clone().into());
         }

@@ -5,19 +5,20 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use shukei_model::ReportRequest;
-use shukei_service::{
-    DatasetView, DeliveryView, Download, Page, Paging, ReportView, Service, ServiceError,
-};
+use shukei_service::{DatasetView, DeliveryView, Page, Paging, PreviewView, ReportView, Service};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::extract::{Answer, Body, InState, Key, Path, Patience, Query};
+use crate::files::file_response;
 
 pub(crate) fn routes() -> OpenApiRouter<Service> {
     OpenApiRouter::new()
         .routes(routes!(submit_report, list_reports))
         .routes(routes!(get_report, delete_report))
         .routes(routes!(download_report))
+        .routes(routes!(preview_report))
+        .routes(routes!(rerun_report))
         .routes(routes!(list_deliveries))
         .routes(routes!(follow_link))
         .routes(routes!(list_datasets))
@@ -102,7 +103,7 @@ async fn list_deliveries(
     Key(caller): Key,
     Path(id): Path<i64>,
 ) -> Answer<Json<Page<DeliveryView>>> {
-    Ok(Json(Page { items: service.deliveries(&caller, id).await?, next: None }))
+    Ok(Json(service.deliveries(&caller, id).await?.into()))
 }
 
 /// Download a report by the signed link in its mail or webhook.
@@ -120,7 +121,7 @@ async fn list_datasets(
     State(service): State<Service>,
     Key(caller): Key,
 ) -> Answer<Json<Page<DatasetView>>> {
-    Ok(Json(Page { items: service.datasets(&caller).await?, next: None }))
+    Ok(Json(service.datasets(&caller).await?.into()))
 }
 
 /// See a dataset's fields.
@@ -133,26 +134,24 @@ async fn get_dataset(
     Ok(Json(service.dataset(&caller, &name).await?))
 }
 
-fn file_response(mut file: Download) -> Answer<Response> {
-    let body = if file.is_at_hand {
-        axum::body::Body::from(
-            file.chunks.next().transpose().map_err(ServiceError::from)?.unwrap_or_default(),
-        )
-    } else {
-        let next = async |mut chunks: Box<dyn Iterator<Item = _> + Send>| {
-            tokio::task::spawn_blocking(|| Some((chunks.next()?, chunks))).await.ok()?
-        };
-        axum::body::Body::from_stream(futures::stream::unfold(file.chunks, next))
-    };
-    let encoded = percent_encoding::utf8_percent_encode(&file.name, percent_encoding::CONTROLS);
-    let disposition = format!(
-        "attachment; filename=\"{}\"; filename*=UTF-8''{encoded}",
-        file.name.replace(|c: char| !c.is_ascii(), "-")
-    );
-    let headers = [
-        (header::CONTENT_TYPE, file.media_type),
-        (header::CONTENT_LENGTH, file.length.to_string()),
-        (header::CONTENT_DISPOSITION, disposition),
-    ];
-    Ok((headers, body).into_response())
+/// See a report's first rows at once. Nothing is stored.
+#[utoipa::path(post, path = "/v1/preview", request_body = ReportRequest,
+    responses((status = 200, body = PreviewView, description = "Up to 1000 rows")))]
+async fn preview_report(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Body(request): Body<ReportRequest>,
+) -> Answer<Json<PreviewView>> {
+    Ok(Json(service.preview(&caller, request).await?))
+}
+
+/// Build a report again exactly as it was.
+#[utoipa::path(post, path = "/v1/reports/{id}/rerun", params(("id" = i64, Path)),
+    responses((status = 200, content_type = "*/*", description = "The file")))]
+async fn rerun_report(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Path(id): Path<i64>,
+) -> Answer<Response> {
+    file_response(service.rerun(&caller, id).await?)
 }

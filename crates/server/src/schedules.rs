@@ -6,16 +6,20 @@ use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use shukei_model::ScheduleRequest;
-use shukei_service::{Page, Paging, ReportView, ScheduleView, Service};
+use shukei_service::{
+    Burst, BurstSummary, Imported, Occurrences, Page, Paging, ReportView, ScheduleView, Service,
+};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::extract::{Answer, Body, Key, Path, Query};
+use crate::extract::{Answer, Body, Key, Path, Query, Text, to_the_end};
 
 pub(crate) fn routes() -> OpenApiRouter<Service> {
     OpenApiRouter::new()
-        .routes(routes!(save_schedule, list_schedules))
+        .routes(routes!(save_schedule, list_schedules, import_schedules))
+        .routes(routes!(try_schedule))
+        .routes(routes!(run_burst))
         .routes(routes!(get_schedule, delete_schedule))
         .routes(routes!(pause_schedule))
         .routes(routes!(resume_schedule))
@@ -36,14 +40,67 @@ async fn save_schedule(
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(schedule)))
 }
 
+/// Create or update schedules by name: all of them or none.
+#[utoipa::path(put, path = "/v1/schedules",
+    request_body(content = String, content_type = "application/jsonl"),
+    responses((status = 200, body = Imported, description = "How many")))]
+async fn import_schedules(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Text(lines): Text,
+) -> Answer<Json<Imported>> {
+    Ok(Json(service.import_schedules(&caller, &lines).await?))
+}
+
+/// Check a schedule without saving it.
+#[utoipa::path(post, path = "/v1/occurrences", request_body = ScheduleRequest,
+    responses((status = 200, body = Occurrences, description = "When it would be due")))]
+async fn try_schedule(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Body(definition): Body<ScheduleRequest>,
+) -> Answer<Json<Occurrences>> {
+    Ok(Json(service.try_schedule(&caller, definition).await?))
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+struct BurstRequest {
+    /// Now, unless it is given.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    at: Option<Timestamp>,
+    /// Leave the reports whose data is not complete waiting.
+    no_wait: bool,
+}
+
+/// Fire each schedule's latest occurrence unless it has fired, and work until its reports are finished.
+#[utoipa::path(post, path = "/v1/bursts", request_body = BurstRequest,
+    responses((status = 200, body = BurstSummary, description = "What became of them")))]
+async fn run_burst(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Body(BurstRequest { at, no_wait }): Body<BurstRequest>,
+) -> Answer<Json<BurstSummary>> {
+    let burst = Burst::Due { at, wait_for_data: !no_wait };
+    to_the_end(async move { service.run_burst(&caller, burst, |_| {}).await }).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Named {
+    /// What their names start with.
+    prefix: Option<String>,
+}
+
 /// List schedules, newest first.
-#[utoipa::path(get, path = "/v1/schedules", params(Paging), responses((status = 200, body = Page<ScheduleView>, description = "A page")))]
+#[utoipa::path(get, path = "/v1/schedules", params(Named, Paging), responses((status = 200, body = Page<ScheduleView>, description = "A page")))]
 async fn list_schedules(
     State(service): State<Service>,
     Key(caller): Key,
+    Query(Named { prefix }): Query<Named>,
     Query(paging): Query<Paging>,
 ) -> Answer<Json<Page<ScheduleView>>> {
-    Ok(Json(service.list_schedules(&caller, &paging).await?))
+    Ok(Json(service.list_schedules(&caller, prefix.as_deref(), &paging).await?))
 }
 
 /// See a schedule.

@@ -3,14 +3,17 @@
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use shukei_model::limits;
-use shukei_service::{Page, Receipt, Service, StreamView};
+use shukei_service::{Page, Receipt, Service, StreamView, Trial};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::extract::{Answer, Body, Key, Path, Query, body_bytes};
+use crate::extract::{Answer, Body, Key, Path, Query, Text, body_bytes};
+use crate::files::{Upload, file_response};
 
 /// Other senders wait with their bodies unread, which bounds the memory that events take.
 static READING: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(256 << 20);
@@ -20,6 +23,9 @@ pub(crate) fn routes() -> OpenApiRouter<Service> {
         .routes(routes!(send_events))
         .routes(routes!(list_streams))
         .routes(routes!(replay_stream))
+        .routes(routes!(latest_panes))
+        .routes(routes!(run_stream))
+        .routes(routes!(test_stream))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -53,7 +59,7 @@ async fn list_streams(
     State(service): State<Service>,
     Key(caller): Key,
 ) -> Answer<Json<Page<StreamView>>> {
-    Ok(Json(Page { items: service.list_streams(&caller).await?, next: None }))
+    Ok(Json(service.list_streams(&caller).await?.into()))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -78,4 +84,60 @@ async fn replay_stream(
 ) -> Answer<StatusCode> {
     service.replay_stream(&caller, &name, replay.from, replay.resend).await?;
     Ok(StatusCode::ACCEPTED)
+}
+
+/// See a stream's last few panes, newest first.
+#[utoipa::path(get, path = "/v1/streams/{name}/panes", params(("name" = String, Path)),
+    responses((status = 200, body = Page<serde_json::Value>, description = "Up to 50 a partition")))]
+async fn latest_panes(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Path(name): Path<String>,
+) -> Answer<Json<Page<Box<RawValue>>>> {
+    Ok(Json(service.latest_panes(&caller, &name).await?.into()))
+}
+
+/// Compute a stream's panes over files, and deliver nothing.
+///
+/// The body is one file, or a form of several. Each part is named `file`, or after its table.
+#[utoipa::path(post, path = "/v1/streams/{name}/run", params(("name" = String, Path)),
+    request_body(content_type = "application/octet-stream"),
+    responses((status = 200, content_type = "application/jsonl", description = "A pane a line")))]
+async fn run_stream(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Path(name): Path<String>,
+    request: Request,
+) -> Answer<Response> {
+    let plan = service.plan_stream(&caller, &name)?;
+    let mut upload = Upload::of(&service, request, None).await?;
+    let files =
+        upload.files.drain(..).map(|(part, file)| (part.filter(|part| part != "file"), file));
+    let trial = Trial::Files(files.collect());
+    file_response(service.panes_file(plan, trial).await?.0)
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default)]
+struct Ending {
+    /// Leave windows open at the end of the script.
+    no_close: bool,
+}
+
+/// Compute a stream's panes over a scripted order of arrival, and deliver nothing.
+#[utoipa::path(post, path = "/v1/streams/{name}/test", params(("name" = String, Path), Ending),
+    request_body(content = String, content_type = "application/jsonl"),
+    responses((status = 200, content_type = "application/jsonl", description = "A pane a line",
+        headers(("Shukei-Late-Events" = u64, description = "How many were dropped")))))]
+async fn test_stream(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Path(name): Path<String>,
+    Query(ending): Query<Ending>,
+    Text(text): Text,
+) -> Answer<Response> {
+    let trial = Trial::Script { name: "the script".to_owned(), text, closes: !ending.no_close };
+    let (file, late) = service.panes_file(service.plan_stream(&caller, &name)?, trial).await?;
+    Ok(([("shukei-late-events", late)], file_response(file)?).into_response())
 }

@@ -1,22 +1,28 @@
-//! `/v1/tables`, and the reports that their loads have restated.
+//! `/v1/tables` and `/v1/sql`, and the reports that their loads have restated.
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use axum::response::Response;
 use serde::{Deserialize, Serialize};
-use shukei_model::Scalar;
+use shukei_lake::LoadOptions;
+use shukei_model::{LoadMode, OnChange, Scalar, from_json};
 use shukei_service::{
-    Page, Paging, ReportView, RestatedFilter, RestoreRequest, Service, TableView, VersionView,
+    LoadRequest, LoadView, Page, Paging, ReportView, RestatedFilter, RestoreRequest, Service,
+    ServiceError, SqlRequest, TableView, VersionView,
 };
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::extract::{Answer, Body, Key, Path, Query};
+use crate::extract::{Answer, Body, Key, Path, Query, to_the_end};
+use crate::files::{Upload, file_response};
 
 pub(crate) fn routes() -> OpenApiRouter<Service> {
     OpenApiRouter::new()
         .routes(routes!(list_tables))
+        .routes(routes!(load_files))
+        .routes(routes!(run_sql))
         .routes(routes!(list_versions))
         .routes(routes!(restore_table))
         .routes(routes!(close_day))
@@ -29,7 +35,67 @@ async fn list_tables(
     State(service): State<Service>,
     Key(caller): Key,
 ) -> Answer<Json<Page<TableView>>> {
-    Ok(Json(Page { items: service.list_tables(&caller).await?, next: None }))
+    Ok(Json(service.list_tables(&caller).await?.into()))
+}
+
+#[derive(Default, Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default)]
+struct Loading {
+    /// What the file is called, which is how a later load with other content is noticed.
+    name: Option<String>,
+    /// Columns that the files lack, as a JSON object.
+    set: Option<String>,
+    #[param(inline)]
+    mode: Option<LoadMode>,
+    #[param(inline)]
+    on_change: Option<OnChange>,
+    /// Load the other rows if up to this many are bad.
+    max_bad_rows: usize,
+    /// The files are parts of one export, even if their rows look alike.
+    parts: bool,
+}
+
+/// Load files as one commit.
+///
+/// The body is one file, or a form of several. Repeating a load changes nothing.
+#[utoipa::path(post, path = "/v1/tables/{name}/files", params(("name" = String, Path), Loading),
+    request_body(content_type = "application/octet-stream"),
+    responses((status = 200, body = LoadView, description = "It is durable")))]
+async fn load_files(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Path(table): Path<String>,
+    Query(loading): Query<Loading>,
+    request: Request,
+) -> Answer<Json<LoadView>> {
+    caller.require_admin()?;
+    let Loading { name, set, mode, on_change, max_bad_rows, parts } = loading;
+    let set = from_json::<std::collections::BTreeMap<String, Scalar>>(
+        set.as_deref().unwrap_or("{}").as_bytes(),
+    );
+    let set = set.map_err(|why| ServiceError::from(why.within("set")))?;
+    let set = set.into_iter().map(|(column, value)| (column, value.0)).collect();
+    let options = LoadOptions { mode, on_change, set, max_bad_rows, parts, ..Default::default() };
+    let mut upload = Upload::of(&service, request, name).await?;
+    let inputs = upload.files.drain(..).map(|(_, input)| input).collect();
+    let load = LoadRequest { table, inputs, options, progress: Default::default() };
+    let loading = async move {
+        let _on_disk = upload;
+        service.load(&caller, load.into()).await
+    };
+    to_the_end(loading).await.map(Json)
+}
+
+/// Run read-only SQL over the tables.
+#[utoipa::path(post, path = "/v1/sql", request_body = SqlRequest,
+    responses((status = 200, content_type = "*/*", description = "The whole result")))]
+async fn run_sql(
+    State(service): State<Service>,
+    Key(caller): Key,
+    Body(request): Body<SqlRequest>,
+) -> Answer<Response> {
+    file_response(service.sql_file(&caller, request).await?)
 }
 
 /// List a table's versions, newest first.
@@ -85,7 +151,7 @@ async fn list_restated(
     Key(caller): Key,
     Query(filter): Query<RestatedFilter>,
 ) -> Answer<Json<Page<ReportView>>> {
-    Ok(Json(Page { items: service.restated_reports(&caller, &filter).await?, next: None }))
+    Ok(Json(service.restated_reports(&caller, &filter).await?.into()))
 }
 
 #[derive(Serialize, ToSchema)]

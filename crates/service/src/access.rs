@@ -56,7 +56,7 @@ impl Caller {
     }
 
     /// `None` stands for every account.
-    pub(crate) fn covers(&self, accounts: Option<&[String]>) -> bool {
+    pub fn covers(&self, accounts: Option<&[String]>) -> bool {
         let Some(customer) = &self.customer else { return true };
         accounts.is_some_and(|accounts| {
             accounts.iter().all(|account| customer.accounts.contains(account))

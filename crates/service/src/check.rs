@@ -1,7 +1,7 @@
-use crate::{Result, Service};
+use crate::{Caller, Result, Service};
 
 /// What `check` found in a project whose `shukei.yaml` is itself valid.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub struct Findings {
     pub tables: usize,
     pub datasets: usize,
@@ -20,7 +20,8 @@ impl Service {
             .await?)
     }
     /// Checks the project against what it has stored, and reaches its services.
-    pub async fn check(&self) -> Result<Findings> {
+    pub async fn check(&self, caller: &Caller) -> Result<Findings> {
+        caller.require_admin()?;
         let settings = self.settings_for_all().await;
         let problems = self.blocking(|service| -> Result<Vec<String>> {
             let settings = service.settings();
@@ -44,7 +45,7 @@ impl Service {
         }
         self.check_pipelines(&mut problems).await;
         self.check_streams(&mut problems);
-        if let Err(error) = self.bus.declare(&crate::events::requests_group()).await {
+        if let Err(error) = self.declare_inboxes().await {
             problems.push(format!("services.broker: {error}"));
         }
         if let Err(error) = self.blocking(|service| service.engine.check()).await {

@@ -32,6 +32,14 @@ pub enum ServiceError {
 }
 
 impl ServiceError {
+    /// For a call in which whatever must be changed is what the admin sent.
+    pub(crate) fn of_input(self) -> Self {
+        match self {
+            Self::Broken(why) => Invalid::new("", why).into(),
+            other => other,
+        }
+    }
+
     pub(crate) fn too_many_unfinished(most: u32) -> Self {
         let why =
             format!("this account may have {most} unfinished reports; wait for some to finish");

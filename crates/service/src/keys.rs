@@ -38,14 +38,14 @@ pub struct KeyView {
     pub revoked_at: Option<Timestamp>,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct NewKey {
     pub id: i64,
     /// It is shown this once.
     pub key: String,
 }
 
-fn select() -> Sql {
+pub(crate) fn select() -> Sql {
     sql("SELECT id, name, accounts, created_at, revoked_at FROM keys")
 }
 
@@ -72,7 +72,7 @@ fn caller(key: KeyView, directory: &Directory) -> Caller {
 }
 
 /// 256 random bits, which need no slow hash to be safe from guessing.
-fn random_secret() -> String {
+pub(crate) fn random_secret() -> String {
     BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>())
 }
 
@@ -81,17 +81,18 @@ fn new_key() -> (String, String) {
     (hash(&key), key)
 }
 
-fn hash(key: &str) -> String {
+pub(crate) fn hash(key: &str) -> String {
     BASE64_STANDARD.encode(Sha256::digest(key))
 }
 
 impl Service {
     /// The caller that holds `key`, with this request counted against its rate.
     pub async fn authenticate(&self, key: &str) -> Result<Caller> {
-        let found = self
-            .db
-            .read_one(select().then("WHERE hash = ? AND revoked_at IS NULL").bind(hash(key)))
-            .await?;
+        self.holder_of(select().then("WHERE hash = ?").bind(hash(key))).await
+    }
+
+    pub(crate) async fn holder_of(&self, key: Sql) -> Result<Caller> {
+        let found = self.db.read_one(key.then("AND revoked_at IS NULL")).await?;
         let key = view(&found.ok_or(ServiceError::Unauthenticated)?)?;
         let caller = if key.admin {
             caller(key, &Directory::default())

@@ -9,11 +9,15 @@ mod check;
 mod datasets;
 mod delivery;
 mod deployment;
+mod download;
 mod error;
 mod events;
 mod job_admin;
 mod keys;
+mod load_view;
+mod messages;
 mod metrics;
+mod overview;
 mod page;
 mod pipelines;
 mod rate;
@@ -21,7 +25,9 @@ mod reports;
 mod roles;
 mod schedules;
 mod schemas;
+mod sessions;
 mod settings;
+mod sql;
 mod streams;
 mod table_versions;
 mod tables;
@@ -39,15 +45,20 @@ pub use datasets::{DatasetView, FieldView};
 pub use delivery::DeliveryView;
 pub use deployment::Adopted;
 use deployment::Deployment;
+pub use download::Download;
 pub use error::{Result, ServiceError};
 pub use job_admin::JobView;
 pub use keys::{KeyRequest, KeyView, NewKey};
+pub use load_view::LoadView;
+pub use messages::{LagView, MessageView, Messages, Publication};
+pub use overview::Overview;
 pub use page::{Page, Paging};
 use parking_lot::{Mutex, RwLock};
 pub use pipelines::{PipelineView, RunRequest, RunView, StepView};
-pub use reports::{Download, ReportView, RestatedFilter};
+pub use reports::{LyReport, PreviewView, ReportView, RestatedFilter};
 pub use roles::Role;
-pub use schedules::{Burst, BurstProgress, BurstSummary, Imported, ScheduleView};
+pub use schedules::{Burst, BurstProgress, BurstSummary, Imported, Occurrences, ScheduleView};
+pub use sessions::{SESSION_TIME, SessionView};
 use settings::Settings;
 use shukei_bus::Bus;
 use shukei_db::Db;
@@ -56,9 +67,10 @@ use shukei_lake::Lake;
 pub use shukei_pipeline::bucket_events;
 use shukei_report::Engine;
 pub use shukei_report::Plan;
-pub use streams::{Receipt, StreamView};
+pub use sql::SqlRequest;
+pub use streams::{Receipt, StreamView, Trial};
 pub use table_versions::{RestoreRequest, TableView, VersionView};
-pub use tables::{LoadRequest, Loaded};
+pub use tables::LoadRequest;
 use tokio_util::sync::CancellationToken;
 
 /// A project, open. Clones share everything.
@@ -79,6 +91,7 @@ pub struct Parts {
     directory: Mutex<Option<Arc<accounts::Directory>>>,
     secret: tokio::sync::OnceCell<String>,
     rates: rate::Rates,
+    preview_turns: reports::PreviewTurns,
     metrics: metrics::Metrics,
     leaving: CancellationToken,
     stopping: CancellationToken,
@@ -124,6 +137,7 @@ impl Service {
             directory: Mutex::default(),
             secret: Default::default(),
             rates: Default::default(),
+            preview_turns: Default::default(),
             metrics: Default::default(),
             leaving: CancellationToken::new(),
             stopping: CancellationToken::new(),

@@ -8,7 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use shukei_jobs::{Claim, State, Verdict};
+use shukei_jobs::{Claim, Verdict};
 
 use crate::{Caller, Result, Service, ServiceError};
 
@@ -67,17 +67,16 @@ impl Service {
             Family::<Labels, Gauge>::default(),
             Family::<Labels, Gauge<f64, AtomicU64>>::default(),
         );
-        for backlog in self.jobs.backlog().await? {
-            let kind = ("kind", backlog.lane);
-            unfinished
-                .get_or_create(&vec![kind.clone(), ("state", backlog.state.name().to_owned())])
-                .inc_by(backlog.jobs as i64);
-            if backlog.state == State::Queued {
-                let lag = lag.get_or_create(&vec![kind]);
-                lag.set(
-                    lag.get().max(self.clock.now().duration_since(backlog.wake_at).as_secs_f64()),
-                );
+        for queue in self.queues().await? {
+            let kind = ("kind", queue.kind);
+            let states =
+                [("waiting", queue.waiting), ("queued", queue.queued), ("running", queue.running)];
+            for (state, jobs) in states.into_iter().filter(|(_, jobs)| *jobs > 0) {
+                unfinished
+                    .get_or_create(&vec![kind.clone(), ("state", state.to_owned())])
+                    .set(jobs as i64);
             }
+            lag.get_or_create(&vec![kind]).set(queue.lag_seconds);
         }
         let dead = self.jobs.count_dead().await?;
         let mut registry = Registry::with_prefix("shukei");

@@ -26,7 +26,7 @@ pub struct TableView {
     pub columns: Vec<String>,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct VersionView {
     pub version: u64,
     #[schema(value_type = String, format = DateTime)]
@@ -124,7 +124,7 @@ impl Service {
             };
             Ok(service.lake.restore(&restored, version)?)
         });
-        let version = version.await?;
+        let version = version.await.map_err(crate::ServiceError::of_input)?;
         let detail = serde_json::json!({"table": table.name, "version": version});
         self.db.execute(self.entry(caller, "table.restored", detail).about(None)).await?;
         self.jobs.set_mark(&crate::tables::mark_of(&table), version as i64).await?;

@@ -1,4 +1,4 @@
-//! Putting rows into tables, and querying them directly.
+//! Putting rows into tables.
 
 use std::io::Write;
 
@@ -9,9 +9,8 @@ use shukei_db::Topic;
 use shukei_formats::read::Input;
 use shukei_lake::{Load, LoadOptions, LoadOutcome, Progress};
 use shukei_model::Table;
-use shukei_report::{Query, QueryResult};
 
-use crate::{Caller, Result, Service};
+use crate::{Caller, LoadView, Result, Service, ServiceError};
 
 pub struct LoadRequest {
     pub table: String,
@@ -20,19 +19,13 @@ pub struct LoadRequest {
     pub progress: Progress,
 }
 
-pub struct Loaded {
-    pub outcome: LoadOutcome,
-    /// The file that holds the bad rows, if there were any.
-    pub rejects: Option<String>,
-}
-
 /// The mark that holds a table's version, which reports that wait for its data wait on.
 pub(crate) fn mark_of(table: &Table) -> String {
     format!("table {}", table.name)
 }
 
 impl Service {
-    pub async fn load(&self, caller: &Caller, request: Arc<LoadRequest>) -> Result<Loaded> {
+    pub async fn load(&self, caller: &Caller, request: Arc<LoadRequest>) -> Result<LoadView> {
         caller.require_admin()?;
         let settings = self.settings_for_all().await;
         let (table, zone) = (
@@ -41,7 +34,7 @@ impl Service {
         );
         let loaded = self.blocking({
             let table = table.clone();
-            move |service| -> Result<Loaded> {
+            move |service| -> Result<LoadView> {
                 let LoadRequest { inputs, options, progress, .. } = &*request;
                 let figures = if inputs.len() > 1 {
                     service.settings().catalog.figures_of(&table)
@@ -56,10 +49,11 @@ impl Service {
                     options,
                     progress,
                 })?;
-                Ok(Loaded { rejects: service.keep_rejects(&table, &outcome)?, outcome })
+                let rejects = service.keep_rejects(&table, &outcome)?;
+                Ok(LoadView::of(outcome, rejects))
             }
         });
-        let loaded = loaded.await?;
+        let loaded = loaded.await.map_err(ServiceError::of_input)?;
         // The rows are in. What follows is tried again by the next load or by a server's upkeep.
         if let Err(error) = self.tidy(table).await {
             tracing::warn!(%error, "the load succeeded, but tidying up after it did not");
@@ -126,21 +120,9 @@ impl Service {
         caller.require_admin()?;
         let table = self.settings_for_all().await.project().table(table)?.clone();
         let closed = table.clone();
-        self.blocking(move |service| service.lake.close(&closed, day, account.as_deref())).await?;
+        let closing =
+            self.blocking(move |service| service.lake.close(&closed, day, account.as_deref()));
+        closing.await.map_err(|error| ServiceError::from(error).of_input())?;
         self.announce_version(table).await
-    }
-
-    /// Plans read-only SQL. Like the writing of its rows, this blocks.
-    pub fn sql(
-        &self,
-        caller: &Caller,
-        text: String,
-        as_of: Option<jiff::Timestamp>,
-    ) -> Result<QueryResult> {
-        caller.require_admin()?;
-        Ok(self.engine.sql(
-            &self.settings_for(|_, _| true).catalog,
-            &Query { text, as_of, parameters: Vec::new() },
-        )?)
     }
 }

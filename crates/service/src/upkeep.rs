@@ -86,6 +86,8 @@ impl Service {
         });
         cleaning.await?;
         Bus::forget_old(&self.db, now).await?;
+        self.jobs.forget_old_activity().await?;
+        let old_sessions = sql("DELETE FROM sessions WHERE expires_at < ?").bind(millis(now));
         let old_entries = sql(
             "DELETE FROM audit WHERE id < coalesce((SELECT id FROM audit WHERE at >= ? ORDER BY id LIMIT 1), 9223372036854775807)",
         );
@@ -94,6 +96,7 @@ impl Service {
         );
         let cleaning = self.db.write(move |tx| async move {
             tx.execute(old_entries.bind(millis(now - AUDIT_KEPT))).await?;
+            tx.execute(old_sessions).await?;
             tx.execute(unused_clocks).await
         });
         Ok(cleaning.await.map(drop)?)

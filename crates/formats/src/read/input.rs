@@ -28,8 +28,8 @@ pub struct Input {
     modified: SystemTime,
     gzipped: bool,
     position: AtomicU64,
-    /// Its whole name tells it from other files, and not only the last part.
-    is_known_in_full: bool,
+    /// What it is known by from one load to the next. A pipe has no such name.
+    identity: Option<String>,
     /// What a pipe held, since a pipe can be read only once.
     _copy: Option<NamedTempFile>,
 }
@@ -51,6 +51,7 @@ impl Input {
             file = copy.reopen()?;
         }
         let metadata = file.metadata()?;
+        let identity = path.file_name().filter(|_| copy.is_none() && !path.ends_with("dev/stdin"));
         Ok(Self {
             name,
             path: copy.as_ref().map_or(path, NamedTempFile::path).to_owned(),
@@ -58,14 +59,24 @@ impl Input {
             modified: metadata.modified()?,
             gzipped: head(file, 2)? == [0x1f, 0x8b],
             position: AtomicU64::new(0),
-            is_known_in_full: false,
+            identity: identity.map(|name| name.to_string_lossy().into_owned()),
             _copy: copy,
         })
     }
 
     /// For a file whose folder matters, as in `logs/2026-09-30/part-0.gz`, or that is a copy.
     pub fn known_as(self, name: &str) -> Self {
-        Self { name: name.to_owned(), is_known_in_full: true, ..self }
+        Self { name: name.to_owned(), identity: Some(name.to_owned()), ..self }
+    }
+
+    /// For a copy of a file that its sender calls `name`, or else of a pipe's content.
+    pub fn sent_as(self, name: Option<String>) -> Self {
+        let identity = name.as_deref().and_then(|name| name.rsplit(['/', '\\']).next());
+        Self {
+            identity: identity.map(str::to_owned),
+            name: name.unwrap_or("the upload".to_owned()),
+            ..self
+        }
     }
 
     /// The path as it was given.
@@ -73,15 +84,9 @@ impl Input {
         &self.name
     }
 
-    /// What the file is known by from one load to the next. A pipe has no such name.
+    /// Its identity, which compressing it does not change.
     pub fn file_name(&self) -> Option<String> {
-        let name = self
-            .path
-            .file_name()
-            .filter(|_| self._copy.is_none() && !self.path.ends_with("dev/stdin"))?
-            .to_string_lossy();
-        let name = if self.is_known_in_full { self.name.as_str().into() } else { name };
-        Some(name.strip_suffix(".gz").unwrap_or(&name).to_owned())
+        self.identity.as_ref().map(|name| name.strip_suffix(".gz").unwrap_or(name).to_owned())
     }
 
     pub fn length(&self) -> u64 {

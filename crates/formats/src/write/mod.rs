@@ -22,6 +22,17 @@ pub struct Heading {
     pub is_dimension: bool,
 }
 
+impl Heading {
+    pub fn all_of(schema: &arrow::datatypes::Schema) -> Vec<Self> {
+        let heading = |field: &arrow::datatypes::FieldRef| Self {
+            name: field.name().clone(),
+            data_type: field.data_type().clone(),
+            is_dimension: false,
+        };
+        schema.fields().iter().map(heading).collect()
+    }
+}
+
 /// Where a table's rows go.
 pub trait RowSink {
     fn rows(&mut self, columns: &[ArrayRef]) -> io::Result<()>;
@@ -38,6 +49,9 @@ pub struct WriteOptions {
     pub encoding: Encoding,
     pub compression: Option<Compression>,
     pub escape_formulas: bool,
+    pub has_header: bool,
+    /// As the LY Ads API writes: `--` in a total row's empty cells, and XML with attributes.
+    pub is_ly_style: bool,
 }
 
 impl Default for WriteOptions {
@@ -53,6 +67,8 @@ impl WriteOptions {
             encoding: request.encoding.unwrap_or_default(),
             compression: request.compression,
             escape_formulas: request.escape_formulas.unwrap_or(true),
+            has_header: request.header.unwrap_or(true),
+            is_ly_style: false,
         }
     }
 

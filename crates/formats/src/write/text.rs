@@ -3,7 +3,7 @@
 use std::io;
 
 use arrow::array::ArrayRef;
-use shukei_model::{Encoding, FileFormat};
+use shukei_model::{Encoding, FileFormat, LyApi};
 
 use super::cells::{Cells, Values};
 use super::encode::{Output, charset};
@@ -18,12 +18,14 @@ pub(super) struct Text<'a> {
     /// What goes before each column's value, in the formats that name it in every row.
     keys: Vec<Vec<u8>>,
     has_rows: bool,
+    /// A null in CSV and TSV.
+    blank: &'static [u8],
 }
 
 impl<'a> Text<'a> {
     pub fn new(out: Output<'a>, headings: &[Heading], options: WriteOptions) -> Self {
         let (buffer, keys) = (Vec::with_capacity(1 << 14), Vec::new());
-        let mut text = Self { out, options, buffer, keys, has_rows: false };
+        let mut text = Self { out, options, buffer, keys, has_rows: false, blank: b"" };
         if matches!(options.encoding, Encoding::Utf8Bom | Encoding::Utf16Le) {
             text.buffer.extend_from_slice("\u{feff}".as_bytes());
         }
@@ -35,7 +37,9 @@ impl<'a> Text<'a> {
         let (options, delimiter) = (self.options, self.delimiter());
         let key = |name: &str| {
             let mut key = Vec::new();
-            if options.format == FileFormat::Xml {
+            if options.format == FileFormat::Xml && options.is_ly_style {
+                key.extend(format!(" {}=\"", LyApi::xml_attribute(name)).bytes());
+            } else if options.format == FileFormat::Xml {
                 key.extend_from_slice(b"<field name=\"");
                 xml_text(name, &mut key);
                 key.extend_from_slice(b"\">");
@@ -46,6 +50,7 @@ impl<'a> Text<'a> {
             key
         };
         match options.format {
+            FileFormat::Csv | FileFormat::Tsv if !options.has_header => {}
             FileFormat::Csv | FileFormat::Tsv => {
                 for name in names {
                     delimited_text(name, delimiter, options.escape_formulas, &mut self.buffer);
@@ -74,7 +79,7 @@ impl<'a> Text<'a> {
         let start = out.len();
         for cells in columns {
             match &cells.values {
-                _ if cells.is_null(row) => {}
+                _ if cells.is_null(row) => out.extend(self.blank),
                 Values::Text(texts) => {
                     delimited_text(texts.value(row), delimiter, self.options.escape_formulas, out)
                 }
@@ -110,10 +115,14 @@ impl<'a> Text<'a> {
         out.extend_from_slice(if in_array { b"}" } else { b"}\n" });
     }
 
-    /// A null has no element, which tells it from empty text.
+    /// A null has no element or attribute, which tells it from empty text.
     fn xml_row(&mut self, columns: &[Cells], row: usize) {
         let out = &mut self.buffer;
-        out.extend_from_slice(b"<row>");
+        let (row_start, field_end, row_end) = match self.options.is_ly_style {
+            true => ("<row", "\"", "/>\n"),
+            false => ("<row>", "</field>", "</row>\n"),
+        };
+        out.extend_from_slice(row_start.as_bytes());
         for (cells, key) in columns.iter().zip(&self.keys).filter(|(cells, _)| !cells.is_null(row))
         {
             out.extend_from_slice(key);
@@ -121,9 +130,9 @@ impl<'a> Text<'a> {
                 Values::Text(texts) => xml_text(texts.value(row), out),
                 _ => cells.spell(row, out),
             }
-            out.extend_from_slice(b"</field>");
+            out.extend_from_slice(field_end.as_bytes());
         }
-        out.extend_from_slice(b"</row>\n");
+        out.extend_from_slice(row_end.as_bytes());
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -151,6 +160,7 @@ impl RowSink for Text<'_> {
     }
 
     fn total(&mut self, columns: &[ArrayRef], labelled: usize) -> io::Result<()> {
+        self.blank = if self.options.is_ly_style { b"--" } else { b"" };
         self.rows(&labelled_total(columns, labelled))
     }
 }

@@ -69,13 +69,7 @@ pub struct QueryResult {
 impl QueryResult {
     fn start(query: DataFrame) -> Result<Self> {
         let stream = runtime().block_on(query.execute_stream())?;
-        let schema = stream.schema();
-        let headings = schema.fields().iter().map(|field| Heading {
-            name: field.name().clone(),
-            data_type: field.data_type().clone(),
-            is_dimension: false,
-        });
-        Ok(Self { headings: headings.collect(), stream })
+        Ok(Self { headings: Heading::all_of(&stream.schema()), stream })
     }
 
     pub fn next_rows(&mut self) -> Result<Option<arrow::array::RecordBatch>> {

@@ -6,9 +6,9 @@ mod requests;
 
 pub(crate) use finished::{Herald, LANE, follow_up};
 use serde::{Deserialize, Serialize};
-use shukei_bus::{Bus, Destination, Group, Message};
+use shukei_bus::{Destination, Group, Message};
 
-use crate::{Caller, Result, Service};
+use crate::{Result, Service};
 
 const REQUESTS: &str = "shukei.requests";
 const REPORTS: &str = "shukei.reports";
@@ -26,17 +26,6 @@ pub(crate) fn requests_group() -> Group {
 }
 
 impl Service {
-    pub fn bus(&self, caller: &Caller) -> Result<&Bus> {
-        caller.require_admin().map(|()| &self.bus)
-    }
-
-    /// The groups that Shukei's own processes form.
-    pub fn own_groups(&self) -> Result<Vec<Group>> {
-        let lanes = self.lanes().into_iter().filter(|_| !self.bus.is_embedded());
-        let workers = lanes.map(|lane| Ok(shukei_jobs::workers_of(lane.name)?));
-        std::iter::once(Ok(requests_group())).chain(workers).collect()
-    }
-
     /// A CloudEvent in structured mode, keyed by its subject.
     fn event(
         &self,

@@ -9,6 +9,7 @@ use shukei_model::{Invalid, ReportRequest, Scalar, from_json, limits};
 use tokio::task::JoinSet;
 
 use super::{Origin, requests_group};
+use crate::reports::Via;
 use crate::{Caller, Result, Service, ServiceError};
 
 const TYPE: &str = "shukei.report.requested";
@@ -99,7 +100,9 @@ impl Service {
             }
         };
         let once_key = format!("event {}", digest(origin));
-        self.order(&caller, request.data, Some(once_key), Some(origin.clone())).await.map(drop)
+        self.order(&caller, request.data, Some(once_key), Via::Broker(origin.clone()))
+            .await
+            .map(drop)
     }
 }
 

@@ -69,7 +69,7 @@ fn after_key(run: JobId, pipeline: &str) -> String {
     format!("run after {run} {pipeline}")
 }
 
-#[derive(Debug, Clone, Default, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct RunRequest {
     /// Yesterday, or with `from` the latest run's.
@@ -174,7 +174,8 @@ impl Service {
             parameters = self
                 .latest_run(name, is_same)
                 .await?
-                .map_or(parameters, |earlier| earlier.parameters);
+                .and_then(|earlier| earlier.parameters)
+                .unwrap_or(parameters);
         }
         parameters.full = request.full;
         let run = Run { from: request.from, ..Run::new(name, parameters, "by hand") };

@@ -14,7 +14,7 @@ use crate::{Caller, Page, Paging, Result, Service, ServiceError};
 /// How far back an earlier run of the same date is looked for.
 const RUNS_SEARCHED: u32 = 2000;
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, serde::Deserialize, ToSchema)]
 pub struct RunView {
     pub id: JobId,
     pub pipeline: String,
@@ -33,13 +33,13 @@ pub struct RunView {
     pub steps: Vec<StepView>,
     /// As its latest step got them.
     #[serde(skip)]
-    pub(super) parameters: Parameters,
+    pub(super) parameters: Option<Parameters>,
     /// Some of its notices have yet to be tried.
     #[serde(skip)]
     pub(super) is_notifying: bool,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, serde::Deserialize, ToSchema)]
 pub struct StepView {
     pub name: String,
     /// For `jobs retry` and `jobs cancel`.
@@ -189,7 +189,7 @@ impl Service {
             finished_at: latest.finished_at,
             error: latest.note.clone(),
             steps,
-            parameters,
+            parameters: Some(parameters),
             is_notifying: children.iter().any(is_untried),
         })
     }

@@ -13,7 +13,7 @@ use shukei_report::{Audience, Catalog, Plan, ReportError, Versions};
 
 use super::{Order, Report, ReportView, SCHEDULED};
 use crate::settings::Settings;
-use crate::{Caller, Paging, Result, Service, ServiceError, to_json};
+use crate::{Caller, Download, Paging, Result, Service, ServiceError, to_json};
 
 const REISSUED_PER_BATCH: usize = 256;
 
@@ -66,6 +66,20 @@ impl Service {
             report.order.scope.days,
             stored.versions.clone(),
         )
+    }
+
+    /// That plan's file.
+    pub async fn rerun(&self, caller: &Caller, id: JobId) -> Result<Download> {
+        let plan = self.plan_as_it_was(caller, id).await?;
+        self.blocking(move |service| {
+            service.build_now(&plan, |answer| {
+                let shape = (&plan.headings[..], plan.total_label, plan.output);
+                service.spool_rows(&format!("report_{id}"), shape, |sink| {
+                    Ok(answer.write(sink, service.stopping())?.rows)
+                })
+            })
+        })
+        .await
     }
 
     /// The reports whose figures would now come out differently, for the days that were complete
@@ -214,7 +228,7 @@ impl Service {
 }
 
 fn plan_on(catalog: &Catalog, order: &Order, days: Days, versions: Versions) -> Result<Plan> {
-    let mut plan = Plan::new(catalog, Audience::Operator, &order.request, order.scope.clone())?;
+    let mut plan = order.plan(catalog, Audience::Operator)?;
     // After planning, so that a comparison and a historical join keep the report's own days.
     plan.scope.days = days;
     plan.pins.versions = Some(versions);

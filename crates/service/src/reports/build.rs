@@ -14,7 +14,7 @@ use shukei_report::{Answer, Plan, ReportError, Written};
 use shukei_storage::NewObject;
 use tokio_util::sync::CancellationToken;
 
-use super::preview::Previewing;
+use super::excerpt::Excerpting;
 use super::{Order, Stored};
 use crate::settings::Settings;
 use crate::tables::mark_of;
@@ -151,7 +151,7 @@ impl Batch<'_> {
                 false => fail(format!("the order is unreadable: {error}")),
             }
         })?;
-        order.fault.map_or(Ok(()), |fault| Err(fail(fault)))?;
+        order.fault.clone().map_or(Ok(()), |fault| Err(fail(fault)))?;
         let caller = self
             .callers
             .get(&job.owner)
@@ -164,9 +164,9 @@ impl Batch<'_> {
         } else {
             u64::from(self.settings.project().limits.report_megabytes) << 20
         };
-        let plan =
-            Plan::new(&self.settings.catalog, caller.audience(), &order.request, order.scope)
-                .map_err(|error| fail(error.to_string()))?;
+        let plan = order
+            .plan(&self.settings.catalog, caller.audience())
+            .map_err(|error| fail(error.to_string()))?;
         if order.occurrence.is_some_and(|occurrence| !occurrence.by_hand) {
             self.check_complete(&plan, job.sent_at)?;
         }
@@ -257,8 +257,8 @@ impl Batch<'_> {
             let mut file =
                 FileWriter::new(&mut out, &plan.headings, plan.total_label, plan.output)?;
             let written = if report.is_mailed {
-                let mut previewing = Previewing::new(&mut file, &plan.headings);
-                (answer.write(&mut previewing, &self.abandon)?, Some(to_json(&previewing.preview)))
+                let mut excerpting = Excerpting::new(&mut file, &plan.headings);
+                (answer.write(&mut excerpting, &self.abandon)?, Some(to_json(&excerpting.preview)))
             } else {
                 (answer.write(&mut file, &self.abandon)?, None)
             };

@@ -4,22 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-use bytes::Bytes;
 use shukei_formats::write::WriteOptions;
 use shukei_jobs::{JobFilter, JobId, State};
 
 use super::{Report, Stored};
-use crate::{Caller, Paging, Result, Service, ServiceError};
-
-pub struct Download {
-    pub name: String,
-    pub media_type: String,
-    pub length: u64,
-    /// It is one chunk, which is read sooner than a thread is woken to read it.
-    pub is_at_hand: bool,
-    /// Each is read when it is asked for, which blocks.
-    pub chunks: Box<dyn Iterator<Item = io::Result<Bytes>> + Send>,
-}
+use crate::{Caller, Download, Paging, Result, Service, ServiceError};
 
 impl Report {
     pub(super) fn place(&self) -> Result<(&str, &Stored)> {
@@ -97,7 +86,15 @@ impl Service {
         if self.jobs.cancel(id).await? {
             return Ok(());
         }
-        let report = self.find_report(caller, id).await?;
+        self.remove_report(caller, id).await
+    }
+
+    /// Destroys a report's record and file, whether or not it has finished.
+    pub async fn remove_report(&self, caller: &Caller, id: JobId) -> Result<()> {
+        let mut report = self.find_report(caller, id).await?;
+        if !report.job.state.is_finished() && !self.jobs.cancel(id).await? {
+            report = self.find_report(caller, id).await?;
+        }
         // The record goes first: after a crash between the two, nobody is served a file of zeros.
         self.jobs.remove(id).await?;
         self.db

@@ -2,7 +2,9 @@
 
 mod again;
 mod build;
+mod excerpt;
 mod files;
+mod ly_ads;
 mod order;
 mod preview;
 
@@ -10,10 +12,12 @@ use std::time::Duration;
 
 pub use again::RestatedFilter;
 pub(crate) use build::Builder;
-pub use files::Download;
 use jiff::Timestamp;
 use jiff::civil::Date;
+pub use ly_ads::LyReport;
 pub(crate) use order::{Occurrence, Order, Stored};
+pub(crate) use preview::PreviewTurns;
+pub use preview::PreviewView;
 use serde::Serialize;
 use shukei_jobs::{JobFilter, JobId, JobRecord, NewBatch, NewJob, State};
 use shukei_model::{Days, EngineName, Invalid, ReportRequest, Zone, limits};
@@ -27,7 +31,7 @@ pub(crate) const ON_DEMAND: &str = "report.on_demand";
 pub(crate) const SCHEDULED: &str = "report.scheduled";
 pub(crate) const LANES: &str = "report.";
 
-#[derive(Debug, Serialize, utoipa::ToSchema)]
+#[derive(Debug, Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub struct ReportView {
     pub id: JobId,
     pub state: State,
@@ -62,6 +66,13 @@ pub struct ReportView {
     pub corrects: Option<JobId>,
     pub waiting_for: Option<String>,
     pub error: Option<String>,
+}
+
+/// How a report was asked for.
+pub(crate) enum Via {
+    Api,
+    Broker(Origin),
+    LyApi { account: i64, definition: serde_json::Value },
 }
 
 /// A report's job, with what it holds unpacked.
@@ -154,15 +165,14 @@ impl Service {
     }
 
     /// Builds a planned report on this thread, which it blocks, and hands it to `write`.
-    pub fn build_now<T, E: From<ServiceError>>(
+    pub fn build_now<T, E: From<shukei_report::ReportError>>(
         &self,
         plan: &Plan,
         write: impl FnOnce(Answer) -> Result<T, E>,
     ) -> Result<T, E> {
         let (mut write, mut built) = (Some(write), None);
-        self.engine.answer(&[plan], &mut |_, answer| {
-            built = write.take().map(|write| write(answer.map_err(ServiceError::from)?))
-        });
+        self.engine
+            .answer(&[plan], &mut |_, answer| built = write.take().map(|write| write(answer?)));
         built.expect("every plan is answered")
     }
 
@@ -184,7 +194,7 @@ impl Service {
             caller,
             request,
             idempotency_key.map(|key| format!("key {} {key}", caller.owner)),
-            None,
+            Via::Api,
         )
         .await
     }
@@ -194,7 +204,7 @@ impl Service {
         caller: &Caller,
         request: ReportRequest,
         once_key: Option<String>,
-        origin: Option<Origin>,
+        via: Via,
     ) -> Result<JobId> {
         if let Some(earlier) = self.earlier_submission(once_key.as_deref(), &request).await? {
             return Ok(earlier);
@@ -203,12 +213,20 @@ impl Service {
         if let Some(deliver) = &request.deliver {
             self.check_delivery(caller, deliver, &request, false)?;
         }
-        let most_unfinished = self.settings().project().limits.unfinished_reports;
+        let own_limit =
+            (!caller.is_admin()).then(|| self.settings().project().limits.unfinished_reports);
         // A platform that calls with one admin key still has its accounts take turns.
         let tenant = match (&caller.customer, scope.accounts.as_deref()) {
             (Some(customer), _) => customer.tenant.clone(),
             (None, Some([first, ..])) => format!("account {first} for key {}", caller.owner),
             (None, _) => format!("key {}", caller.owner),
+        };
+        let (tenant, most_unfinished, origin, ly) = match via {
+            Via::Api => (tenant, own_limit, None, None),
+            Via::Broker(origin) => (tenant, own_limit, Some(origin), None),
+            Via::LyApi { account, definition } => {
+                (format!("ly {account}"), Some(limits::LY_UNFINISHED), None, Some(definition))
+            }
         };
         let order = Order {
             recipients: request.deliver.clone(),
@@ -218,6 +236,7 @@ impl Service {
             fault: None,
             origin,
             corrects: None,
+            ly,
         };
         let entry = self.entry(caller, "report.requested", order.summary());
         let job = NewJob {
@@ -228,10 +247,10 @@ impl Service {
         };
         let batch = NewBatch { lane: ON_DEMAND.to_owned(), tenant, due_at: None, jobs: vec![job] };
 
-        let (jobs, is_limited) = (self.jobs.clone(), !caller.is_admin());
+        let jobs = self.jobs.clone();
         let added = self.db.write(move |tx| async move {
-            if is_limited
-                && jobs.unfinished(&tx, ON_DEMAND, &batch.tenant).await? >= most_unfinished.into()
+            if let Some(most) = most_unfinished
+                && jobs.unfinished(&tx, ON_DEMAND, &batch.tenant).await? >= most.into()
             {
                 return Ok(None);
             }
@@ -244,7 +263,7 @@ impl Service {
         }
         self.earlier_submission(once_key.as_deref(), &order.request)
             .await?
-            .ok_or_else(|| ServiceError::too_many_unfinished(most_unfinished))
+            .ok_or_else(|| ServiceError::too_many_unfinished(most_unfinished.unwrap_or(0)))
     }
 
     async fn earlier_submission(

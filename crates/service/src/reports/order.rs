@@ -5,8 +5,8 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use shukei_formats::write::WriteOptions;
 use shukei_jobs::JobId;
-use shukei_model::{Deliver, EngineName, ReportRequest};
-use shukei_report::{Scope, Versions};
+use shukei_model::{Deliver, EngineName, Invalid, ReportRequest};
+use shukei_report::{Audience, Catalog, Plan, Scope, Versions};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Order {
@@ -25,6 +25,9 @@ pub(crate) struct Order {
     /// The report whose figures were restated, which this one is sent in place of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub corrects: Option<JobId>,
+    /// Its definition, if it was asked for through the LY Ads API.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ly: Option<serde_json::Value>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,14 +64,27 @@ impl Stored {
     }
 }
 
+/// For the audit trail, which outlives the job.
+pub(super) fn summary(
+    request: &ReportRequest,
+    scope: &Scope,
+    deliver: Option<&Deliver>,
+) -> serde_json::Value {
+    serde_json::json!({
+        "dataset": request.dataset, "accounts": scope.accounts, "fields": request.fields,
+        "days": scope.days.to_string(), "deliver": deliver,
+    })
+}
+
 impl Order {
-    /// For the audit trail, which outlives the job.
     pub fn summary(&self) -> serde_json::Value {
-        let (request, scope) = (&self.request, &self.scope);
-        serde_json::json!({
-            "dataset": request.dataset, "accounts": scope.accounts, "fields": request.fields,
-            "days": scope.days.to_string(), "deliver": self.recipients,
-        })
+        summary(&self.request, &self.scope, self.recipients.as_ref())
+    }
+
+    pub fn plan(&self, catalog: &Catalog, audience: Audience) -> Result<Plan, Invalid> {
+        let mut plan = Plan::new(catalog, audience, &self.request, self.scope.clone())?;
+        plan.output.is_ly_style = self.ly.is_some();
+        Ok(plan)
     }
 
     /// Safe in any folder and any header, whatever the schedule is called.

@@ -34,7 +34,7 @@ pub struct BurstProgress {
     pub to_deliver: u64,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub struct BurstSummary {
     /// Of these occurrences, whether this run fired them or an earlier one did.
     pub reports: u64,
@@ -102,14 +102,12 @@ impl Service {
             undelivered: left.to_deliver,
             ..Default::default()
         };
-        for (due, prefix) in fired
-            .dues
-            .iter()
-            .flat_map(|(due, prefixes)| prefixes.iter().map(move |prefix| (*due, prefix)))
-        {
-            let (succeeded, all) = self.jobs.count_succeeded(prefix, due).await?;
-            summary.succeeded += succeeded;
-            summary.reports += all;
+        for (due, prefixes) in &fired.dues {
+            for prefix in prefixes {
+                let (succeeded, all) = self.jobs.count_succeeded(prefix, *due).await?;
+                summary.succeeded += succeeded;
+                summary.reports += all;
+            }
         }
         self.clean_if_due().await?;
         Ok(BurstSummary { transactions: self.db.transactions() - transactions, ..summary })

@@ -74,6 +74,12 @@ impl Context {
         accounts.into_iter().map(|account| part(Some(vec![account]))).collect()
     }
 
+    /// The zone of the schedule's first report.
+    pub fn zone_of(&self, schedule: &Schedule, owner: &Caller) -> Zone {
+        let parts = self.parts(schedule, owner);
+        parts.first().map_or(&self.settings.project().timezone, |part| part.zone).clone()
+    }
+
     /// The times after `after` at which any of the schedule's reports is due.
     pub fn coming(
         &self,
@@ -135,6 +141,7 @@ impl Context {
             fault: part.fault.clone(),
             origin: None,
             corrects: None,
+            ly: None,
         };
         let once_key = Some(format!("{}{:08x} {account}", key_prefix(due, part.zone), schedule.id));
         NewJob {

@@ -7,7 +7,7 @@ mod scheduler;
 
 pub use burst::{Burst, BurstProgress, BurstSummary};
 use jiff::Timestamp;
-pub use saving::Imported;
+pub use saving::{Imported, Occurrences};
 use serde::Serialize;
 use shukei_db::{Row, Sql, sql};
 use shukei_jobs::{JobFilter, millis, time_of};
@@ -107,15 +107,19 @@ impl Service {
         Ok(self.views(vec![self.find_schedule(caller, name).await?]).await?.remove(0))
     }
 
+    /// With `prefix`, those whose names start so.
     pub async fn list_schedules(
         &self,
         caller: &Caller,
+        prefix: Option<&str>,
         paging: &Paging,
     ) -> Result<Page<ScheduleView>> {
         let (before, limit) = paging.bounds()?;
         let list = Schedule::select()
             .then("WHERE true")
             .then_some("AND owner = ?", caller.only_own())
+            .then_some("AND name >= ?", prefix)
+            .then_some("AND name < ?", prefix.map(|prefix| format!("{prefix}{}", char::MAX)))
             .then_some("AND id < ?", before);
         let schedules = self
             .db

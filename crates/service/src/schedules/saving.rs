@@ -13,7 +13,15 @@ use super::{Schedule, ScheduleView};
 use crate::access::scope_at;
 use crate::{Caller, Result, Service, ServiceError, to_json};
 
-#[derive(Debug, Default, Serialize)]
+/// When a schedule would be due.
+#[derive(Debug, Serialize, utoipa::ToSchema)]
+pub struct Occurrences {
+    #[schema(value_type = Vec<String>)]
+    pub times: Vec<jiff::Timestamp>,
+    pub timezone: Zone,
+}
+
+#[derive(Debug, Default, Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub struct Imported {
     pub created: usize,
     pub updated: usize,
@@ -74,6 +82,27 @@ impl Service {
         definition.deliver.as_ref().map_or(Ok(()), |deliver| {
             self.check_delivery(caller, deliver, report, definition.for_each.is_some())
         })
+    }
+
+    /// Checks a schedule without saving it, and gives its first few occurrences.
+    pub async fn try_schedule(
+        &self,
+        caller: &Caller,
+        definition: ScheduleRequest,
+    ) -> Result<Occurrences> {
+        let context = self.context().await?;
+        self.check_schedule(caller, &definition, &context, &mut HashSet::new())?;
+        let schedule = Schedule {
+            id: 0,
+            owner: caller.owner,
+            paused: false,
+            active_from: context.now,
+            forgotten_up_to: None,
+            neighbourhood: String::new(),
+            definition,
+        };
+        let times = context.coming(&schedule, caller, context.now).take(5).collect();
+        Ok(Occurrences { times, timezone: context.zone_of(&schedule, caller) })
     }
 
     /// Creates or updates the schedules in JSON Lines, by name: all of them or none.

@@ -15,7 +15,7 @@ use crate::{Result, Service, ServiceError};
 const PREFETCH: u16 = 1000;
 const PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) fn group_of(table: &Table) -> Option<Result<Group>> {
+pub(crate) fn group_of(table: &Table) -> Option<Result<Group>> {
     // A table's name may have letters that a broker's may not.
     let name: String = url::form_urlencoded::byte_serialize(table.name.as_bytes()).collect();
     let group = Destination::new(table.events.from.as_ref()?)

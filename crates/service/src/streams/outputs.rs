@@ -80,12 +80,18 @@ impl Service {
                 self.tell(route, runner.unit(), &ids, &rows).await?;
             }
         }
+        let latest = match runner.outbox.first() {
+            Some(panes) => Some(self.with_latest(&plan, runner.unit(), panes).await?),
+            None => None,
+        };
         runner.outbox.clear();
         let watermark = Some(runner.flow.watermark()).filter(|&watermark| watermark > i64::MIN);
-        let delivered = sql(
-            "UPDATE stream_units SET is_delivered = 1, watermark = ?, error = NULL WHERE name = ? AND lease = ?",
-        );
-        self.db.execute(delivered.bind(watermark).bind(runner.unit()).bind(runner.lease)).await?;
+        let delivered =
+            sql("UPDATE stream_units SET is_delivered = 1, watermark = ?, error = NULL,
+             latest_panes = coalesce(?, latest_panes) WHERE name = ? AND lease = ?");
+        self.db
+            .execute(delivered.bind(watermark).bind(latest).bind(runner.unit()).bind(runner.lease))
+            .await?;
         Ok(runner)
     }
 
