@@ -17,14 +17,14 @@ from cluster import until
 HOSTILE = '<img src=x onerror=alert(1)><a href="/x">a</a>&amp;'
 DEFINITION = """
 timezone: UTC
-services: {smtp: "folder:mail"}
+services: {smtp: "folder:mail", mail_from: reports@example.com}
 webhooks: {allow: [127.0.0.1]}
 tables:
   stats:
     columns: {day: date, account: text, campaign: text, clicks: int, cost: decimal(2)}
     account: account
     time: day
-  notes: {columns: {note: text}}
+  notes: {columns: {note: text}, load: append}
   hits:
     columns: {at: timestamp, account: text, page: text, cost: decimal(2)}
     account: account
@@ -49,6 +49,7 @@ streams:
     from: hits
     by: [account, page]
     window: {fixed: 1h}
+    watermark: {delay: 1h}  # so that the hour may turn during a test
     trigger: {early: {count: 1}}
     metrics: {cost: sum(cost)}
     to: [{table: spend}]

@@ -157,12 +157,13 @@ def test_charts_plot_the_rows_and_show_markup_as_text(visitor, site):
     lines = plot.evaluate("plot => plot.data.map(trace => [trace.x, trace.y])")
     assert lines == [[days, [1200, 300]], [days, [None, 500]]]
     page.locator(".scatterlayer .point").last.hover(force=True)
-    expect(page.locator(".hoverlayer")).to_contain_text(f"{HOSTILE} 500")
+    expect(page.locator(".hoverlayer")).to_contain_text(f"{HOSTILE}: 500")
     expect(page.locator(".preview :is(img, a), .modebar")).to_have_count(0)
 
 
 def test_a_download_is_the_chosen_file_and_stays_among_past_reports(visitor, site):
-    page = visitor.build(site.new_key(), filters=[{"field": "clicks", "op": "gt", "values": ["600"]}])
+    over_600 = {"field": "clicks", "op": "gt", "values": ["600"]}
+    page = visitor.build(site.new_key(), filters=[over_600])
     button(page, "Download").click()
     dialog = page.get_by_role("dialog")
     chosen = {"Format": "tsv", "Encoding": "shift_jis", "Headings": "ja", "Compression": "gzip"}

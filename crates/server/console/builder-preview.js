@@ -12,7 +12,6 @@ import { words } from "./words.js";
 
 const FETCHED_ROWS = 1000;
 const SHOWN_ROWS = 100;
-const TRIES_WHILE_BUSY = 8;
 
 /** @typedef {{preview: Preview, request: ReportRequest, dataset: DatasetView}} Result */
 
@@ -45,9 +44,7 @@ export function previewPane(signal, onSort) {
     // The server builds few previews at once for a customer, so each waits for the one before.
     await underWay;
     if (!isWanted()) return;
-    const fetching = Promise.allSettled([
-      request.fields.length ? fetchPreview(request, isWanted) : null,
-    ]);
+    const fetching = Promise.allSettled([request.fields.length ? fetchPreview(request) : null]);
     underWay = fetching;
     const [outcome] = await fetching;
     if (!isWanted()) return;
@@ -104,22 +101,14 @@ export function previewPane(signal, onSort) {
 
 /**
  * @param {ReportRequest} request
- * @param {() => boolean} isWanted
  * @returns {Promise<Preview>}
  */
-async function fetchPreview(request, isWanted) {
+async function fetchPreview(request) {
   const limit = Math.min(request.limit ?? FETCHED_ROWS, FETCHED_ROWS);
   // Without a language, columns come by name, which is what sorting and the chart need.
   const body = { ...request, limit, totals: true, language: undefined, escape_formulas: false };
-  for (let tries = 1; ; tries++) {
-    try {
-      const preview = await post("preview", { body });
-      return { ...preview, is_cut: preview.is_cut && limit !== request.limit };
-    } catch (error) {
-      if (!hasStatus(error, 429) || tries === TRIES_WHILE_BUSY || !isWanted()) throw error;
-      await new Promise((resolve) => setTimeout(resolve, 250 * tries));
-    }
-  }
+  const preview = await post("preview", { body });
+  return { ...preview, is_cut: preview.is_cut && limit !== request.limit };
 }
 
 /**

@@ -114,7 +114,8 @@ function traceOf({ name, x, y, shown, colour, isDotted }, figure) {
   const color = colourOf(colour);
   /** @param {number} index */
   const subject = (index) => shortened(figure.kind === "bars" ? `${x[index]} · ${name}` : name, 60);
-  const hovertext = shown.map((value, index) => `${plain(subject(index))}  <b>${plain(value)}</b>`);
+  // No `<b>`: plotly makes it a style attribute, which the content security policy refuses.
+  const hovertext = shown.map((value, index) => plain(`${subject(index)}: ${value}`));
   const common = {
     hovertext,
     hovertemplate: "%{hovertext}<extra></extra>",

@@ -154,6 +154,13 @@ function askToRun(pipeline) {
 }
 
 /** @param {RunView} run */
+function causeOf({ file, cause }) {
+  const say = words.pipelines;
+  const [, earlier] = /^after run (\d+)$/.exec(cause) ?? [];
+  return file ?? (earlier ? say.after(`#${earlier}`) : wordFor(say.causes, cause));
+}
+
+/** @param {RunView} run */
 function timeTaken({ created_at, finished_at }) {
   return finished_at ? duration(secondsBetween(created_at, finished_at)) : NOTHING;
 }
@@ -169,7 +176,7 @@ function runTable(runs) {
         cell: (run) => [
           twoLines(
             h("a", { href: addressOf("pipelines", run.id) }, `${run.pipeline} #${run.id}`),
-            run.file ?? wordFor(say.causes, run.cause),
+            causeOf(run),
           ),
           errorText(run.error ?? run.steps.at(-1)?.error ?? null),
         ],
@@ -206,7 +213,7 @@ function oneRun({ signal, subject }) {
         { class: "card" },
         facts([
           [say.date, day(run.date)],
-          [say.cause, run.file ?? wordFor(say.causes, run.cause)],
+          [say.cause, causeOf(run)],
           [say.started, moment(run.created_at)],
           [words.took, timeTaken(run)],
         ]),
