@@ -19,7 +19,9 @@ DEFINITION = """
 timezone: UTC
 services: {smtp: "folder:mail", mail_from: reports@example.com}
 webhooks: {allow: [127.0.0.1]}
+accounts: {table: advertisers, timezone: zone}
 tables:
+  advertisers: {columns: {account: text, zone: text}, account: account, key: account}
   stats:
     columns: {day: date, account: text, campaign: text, clicks: int, cost: decimal(2)}
     account: account
@@ -94,6 +96,8 @@ class Site:
 @contextmanager
 def serving(project):
     project.define(DEFINITION)
+    zones = "account,zone\na,UTC\nb,UTC\ntokyo,Asia/Tokyo\n"
+    project.run("load", "advertisers", project.write("advertisers.csv", zones))
     project.run("load", "stats", project.write("stats.csv", statistics()))
     key = project.run("keys", "create", "--admin").decode().strip()
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -103,6 +103,25 @@ def test_a_key_in_the_address_is_dropped_and_a_revoked_one_ends_the_session(visi
     expect(page.get_by_role("alert")).to_contain_text("Your session has ended")
 
 
+def test_the_cookie_changes_nothing_without_the_header_and_inline_scripts_do_not_run(visitor, site):
+    visitor.expected.add(403)
+    page = visitor.open(site.new_key(), "#/reports")
+    expect(page.get_by_text("No reports yet")).to_be_visible()
+    [cookie] = page.context.cookies()
+    assert (cookie["httpOnly"], cookie["sameSite"]) == (True, "Strict")
+    submit = """([body, headers]) =>
+        fetch("/v1/reports", {method: "POST", body, headers}).then(answer => answer.status)"""
+    assert page.evaluate(submit, [json.dumps(REPORT), {}]) == 403
+    assert page.evaluate(submit, [json.dumps(REPORT), {"X-Shukei-Console": "1"}]) == 202
+
+    with page.expect_console_message(lambda message: "Content Security Policy" in message.text):
+        page.evaluate("""() => document.body.append(
+            Object.assign(document.createElement("script"), {text: "window.hasRun = true"}))""")
+    assert page.evaluate("window.hasRun") is None
+    assert len(visitor.faults) == 1
+    visitor.faults.clear()
+
+
 # The builder
 
 
@@ -146,7 +165,7 @@ def test_the_preview_says_why_it_has_nothing_to_show(visitor, site):
 
 def test_charts_plot_the_rows_and_show_markup_as_text(visitor, site):
     page = visitor.build(site.new_key())
-    expect(page.locator(".ytick")).to_have_text(["Autumn", f"{HOSTILE[:31]}…"])
+    expect(page.locator(".ytick")).to_have_text(["Autumn", f"{HOSTILE[:19]}…{HOSTILE[-12:]}"])
     plot = page.locator(".js-plotly-plot")
     assert plot.evaluate("plot => plot.data.map(trace => trace.x)") == [[1500, 500]]
 
@@ -249,6 +268,14 @@ def test_an_edit_keeps_what_the_form_lacks_and_a_taken_name_is_pointed_out(visit
     assert site.call("GET", "schedules/daily", key=key) == saved
 
 
+def test_a_schedule_shows_its_runs_in_its_accounts_zone(visitor, site):
+    key = site.new_key(accounts=["tokyo"])
+    site.call("POST", "schedules", schedule("new year"), key=key)
+    runs = visitor.open(key, "#/schedules/new%20year").get_by_role("region", name="Next runs")
+    expect(runs).to_contain_text("Times in Asia/Tokyo")
+    expect(runs.locator("time")).to_have_text([re.compile("January 1, .* 06:00$")] * 5)
+
+
 def test_a_long_list_is_paged_and_searched(visitor, site):
     key = site.new_key()
     lines = "\n".join(json.dumps(schedule(f"s{n:02}")) for n in range(60))
@@ -287,8 +314,9 @@ def test_the_overview_follows_a_burst(visitor, project):
         expect(page.locator(".tile strong").first).to_have_text("2")
         expect(page.get_by_role("region", name="Workers").locator("tbody tr")).not_to_have_count(0)
         expect(page.locator(".js-plotly-plot")).to_have_count(2)
+        # Each column is the mean of five seconds.
         jobs = "plot => plot.data.flatMap(trace => trace.y).reduce((sum, y) => sum + y, 0)"
-        assert page.locator(".js-plotly-plot").first.evaluate(jobs) == 2
+        assert page.locator(".js-plotly-plot").first.evaluate(jobs) == pytest.approx(2 / 5)
         page.close()
 
 
@@ -303,6 +331,7 @@ def test_dead_jobs_are_resent_and_a_refresh_leaves_the_reader_alone(visitor, sit
         page = visitor.open(site.admin_key, "#/jobs", viewport={"width": 1000, "height": 240})
         dead = row(page, "410")
         expect(dead).to_have_count(2)
+        expect(dead.filter(has_text=f"of report #{reports[0]}")).to_have_count(1)
         dead.last.get_by_text("Payload").click()
         button(dead.last, "Resend").focus()
         reports.append(doomed())
@@ -331,6 +360,9 @@ def test_a_failed_run_is_rerun_from_its_step_once_its_table_is_restored(visitor,
     expect(steps).to_contain_text(["firstSucceeded", "saneFailed", "lastNot run"])
     expect(steps.nth(1).locator(".error-text")).to_contain_text("bad")
     failed = page.url
+    page.get_by_role("link", name="Dead jobs").click()
+    page.get_by_role("link", name="of run #").click()
+    expect(page).to_have_url(failed)
 
     page.get_by_role("link", name="Tables").click()
     expect(row(page, "stats")).to_contain_text(re.compile("Up to date|behind"))
@@ -354,7 +386,7 @@ def test_panes_appear_as_events_arrive(visitor, site):
     newest = page.locator(".grid tbody tr").first.locator("td")
     for cost, total in [("9.60", "9.60"), ("9007199254740993.00", "9,007,199,254,741,002.60")]:
         site.call("POST", "tables/hits/events", json.dumps(event | {"cost": cost}).encode())
-        expect(newest).to_contain_text(["Early", HOSTILE, total])
+        expect(newest).to_contain_text([HOSTILE, total, "Early"])
 
 
 def test_a_key_is_created_rotated_and_revoked(visitor, site):

@@ -87,12 +87,15 @@ const plain = (text) =>
   text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 /**
+ * Leaves out the middle, since labels that start alike often differ at their ends.
  * @param {string} text
  * @param {number} most
  */
 function shortened(text, most) {
   const letters = [...text];
-  return letters.length > most ? `${letters.slice(0, most - 1).join("")}…` : text;
+  if (letters.length <= most) return text;
+  const tail = Math.floor(most * 0.4);
+  return [...letters.slice(0, most - tail - 1), "…", ...letters.slice(-tail)].join("");
 }
 
 /**
@@ -116,24 +119,23 @@ function traceOf({ name, x, y, shown, colour, isDotted }, figure) {
   const subject = (index) => shortened(figure.kind === "bars" ? `${x[index]} · ${name}` : name, 60);
   // No `<b>`: plotly makes it a style attribute, which the content security policy refuses.
   const hovertext = shown.map((value, index) => plain(`${subject(index)}: ${value}`));
-  const common = {
-    hovertext,
-    hovertemplate: "%{hovertext}<extra></extra>",
-    marker: { color, size: 5 },
-  };
+  const common = { hovertext, hovertemplate: "%{hovertext}<extra></extra>", marker: { color } };
   if (figure.kind === "columns") return { ...common, type: "bar", x, y };
   // By position, since plotly would merge equal labels and read some as dates.
   if (figure.kind === "bars")
     return { ...common, type: "bar", orientation: "h", x: y, y: [...x.keys()] };
   const isAlone = !isDotted && figure.series.filter((other) => !other.isDotted).length === 1;
   // A point between two gaps has no line, and would not be seen without its marker.
-  const hasMarkers = y.length < 15 || y.includes(null);
+  /** @param {number} at */
+  const isGap = (at) => (y[at] ?? null) === null;
+  const size = y.map((_, at) => (y.length < 15 || (isGap(at - 1) && isGap(at + 1)) ? 5 : 0));
   return {
     ...common,
     type: "scatter",
     x,
     y,
-    mode: hasMarkers ? "lines+markers" : "lines",
+    mode: size.some(Boolean) ? "lines+markers" : "lines",
+    marker: { color, size, opacity: 1, line: { width: 0 } },
     line: { color, width: isDotted ? 1.5 : 2.25, dash: isDotted ? "dot" : "solid" },
     fill: isAlone && !y.includes(null) ? "tozeroy" : "none",
     fillcolor: color.replace("rgb(", "rgba(").replace(")", ", 0.09)"),
@@ -181,7 +183,7 @@ function layoutOf(figure, width, height) {
     dragmode: false,
     barmode: isBars ? "group" : "stack",
     bargap: isBars ? 0.35 : 0.15,
-    barcornerradius: isBars ? 3 : 0,
+    barcornerradius: isBars ? 3 : 2,
     hovermode: isBars ? "closest" : "x unified",
     hoverlabel: {
       bgcolor: colourOf("surface"),
@@ -198,7 +200,7 @@ function layoutOf(figure, width, height) {
  * @param {number} width
  */
 function categoryAxis({ series: [{ x }] }, width) {
-  const ticktext = x.map((label) => plain(shortened(label, width < 500 ? 14 : 32)));
+  const ticktext = x.map((label) => plain(shortened(label, width < 500 ? 22 : 32)));
   return { tickvals: [...x.keys()], ticktext, autorange: "reversed" };
 }
 

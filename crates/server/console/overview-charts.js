@@ -12,6 +12,9 @@ const KINDS = [
   "pipeline.step",
 ];
 
+/** The server's steps are joined into about this many, or a burst would be a hairline. */
+const COLUMNS = 60;
+
 /**
  * @param {Activity[]} activity
  * @param {(item: Activity) => number} amount
@@ -31,27 +34,25 @@ export function summaryOf(activity) {
 /**
  * @param {Overview} overview
  * @param {number} seconds
- * @returns {{throughput: Figure, latency: Figure}}
+ * @returns {{throughput: Figure, latency: Figure, stepSeconds: number}}
  */
 export function figuresOf({ now, activity, step_seconds }, seconds) {
   const say = words.overview;
-  const [end, step] = [Date.parse(now), step_seconds * 1000];
-  const start = end - seconds * 1000;
+  const stepSeconds = step_seconds * Math.ceil(seconds / step_seconds / COLUMNS);
+  const step = stepSeconds * 1000;
+  const last = Math.floor(Date.parse(now) / step);
+  const first = last - Math.ceil(seconds / stepSeconds);
   // The server leaves out the steps in which nothing finished. Charts need them, as gaps.
-  const known = Date.parse(activity[0].at);
-  const first = known - Math.max(0, Math.floor((known - start) / step)) * step;
   /** @type {Activity[][]} */
-  const steps = Array.from({ length: Math.floor((end - first) / step) + 1 }, () => []);
-  for (const item of activity) steps[Math.round((Date.parse(item.at) - first) / step)]?.push(item);
-  const x = steps.map((_, index) => wallTime(first + index * step));
+  const steps = Array.from({ length: last - first + 1 }, () => []);
+  for (const item of activity) steps[Math.floor(Date.parse(item.at) / step) - first]?.push(item);
+  const x = steps.map((_, index) => wallTime((first + index) * step));
 
   /** @type {(name: string, colour: string, amount: (item: Activity) => number) => Series} */
   const perSecond = (name, colour, amount) => {
     const jobs = steps.map((items) => sum(items, amount));
-    const shown = jobs.map(
-      (each) => `${say.perSecond(rate(each / step_seconds))} (${count(each)})`,
-    );
-    return { name, colour, x, y: jobs.map((each) => each / step_seconds || null), shown };
+    const shown = jobs.map((each) => `${say.perSecond(rate(each / stepSeconds))} (${count(each)})`);
+    return { name, colour, x, y: jobs.map((each) => each / stepSeconds || null), shown };
   };
   const throughput = [
     ...KINDS.map((kind, index) =>
@@ -77,11 +78,12 @@ export function figuresOf({ now, activity, step_seconds }, seconds) {
 
   /** @type {Pick<Figure, "span" | "timeFormat">} */
   const axis = {
-    span: [wallTime(start - step / 2), wallTime(end + step / 2)],
-    timeFormat: step_seconds < 60 && seconds < 3600 ? "%H:%M:%S" : "%H:%M",
+    span: [wallTime((first - 0.6) * step), wallTime((last + 0.6) * step)],
+    timeFormat: stepSeconds < 60 ? "%H:%M:%S" : "%H:%M",
   };
   const unit = isQuick ? words.units.millisecond : words.units.second;
   return {
+    stepSeconds,
     throughput: { ...axis, kind: "columns", label: say.throughput, series: throughput },
     latency: {
       ...axis,

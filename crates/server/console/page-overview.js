@@ -212,6 +212,10 @@ function chiefBurst(burst, now) {
   );
 }
 
+/** @param {number} seconds */
+const roundDuration = (seconds) =>
+  seconds % 60 ? seconds + words.units.second : seconds / 60 + words.units.minute;
+
 /**
  * @param {Overview} overview
  * @param {number} seconds
@@ -223,7 +227,7 @@ function charts(overview, seconds) {
   return [
     card(
       say.throughput,
-      h("small", {}, say.throughputNote),
+      figures && h("small", {}, say.throughputNote(roundDuration(figures.stepSeconds))),
       figures ? chart(figures.throughput) : quiet(),
     ),
     card(say.latency, h("small", {}, say.latencyNote), figures ? chart(figures.latency) : quiet()),

@@ -1,4 +1,4 @@
-import { get } from "./api.js";
+import { get, post } from "./api.js";
 import { builderAddress } from "./builder-draft.js";
 import { input } from "./controls.js";
 import { cronInWords } from "./cron.js";
@@ -128,11 +128,16 @@ function oneSchedule({ signal, subject }) {
     empty: () => emptyState("reports", say.neverRun, say.neverRunHint),
   });
 
-  /** @returns {Promise<[ScheduleView, string[]]>} */
-  const load = () =>
-    Promise.all([get(path, { signal }), get(`${path}/next`, { signal, query: { count: 5 } })]);
-  const details = live(signal, 15, load, ([schedule, times]) => {
-    const timezone = schedule.timezone ?? session.timezone;
+  async function load() {
+    /** @type {[ScheduleView, string[]]} */
+    const [schedule, times] = await Promise.all([
+      get(path, { signal }),
+      get(`${path}/next`, { signal, query: { count: 5 } }),
+    ]);
+    return { schedule, times, timezone: await zoneOf(schedule, signal) };
+  }
+
+  const details = live(signal, 15, load, ({ schedule, times, timezone }) => {
     const actions = scheduleActions(schedule, {
       onChanged: () => Promise.all([details.refresh(), history.restart()]),
       onDeleted: () => (location.hash = addressOf("schedules")),
@@ -164,6 +169,19 @@ function oneSchedule({ signal, subject }) {
 }
 
 /**
+ * The zone in which its times agree with its cron. Unless it names one that is its account's,
+ * which only the server knows. Any zone is right, though, since it is shown with the times.
+ * @param {ScheduleView} schedule
+ * @param {AbortSignal} signal
+ * @returns {Promise<string>}
+ */
+async function zoneOf({ name, cron, report, for_each, timezone }, signal) {
+  if (timezone) return timezone;
+  const tried = post("occurrences", { body: { name, cron, report, for_each }, signal });
+  return (await tried.catch(() => session)).timezone;
+}
+
+/**
  * Saving goes by name among one's own, so another owner's schedule can only be copied.
  * @param {ScheduleView} schedule
  */
@@ -181,10 +199,10 @@ function definitionOf(schedule) {
   return facts([
     [words.dataset, report.dataset],
     [words.period, periodOf(report)],
-    [words.accounts, for_each ? say.oneEach(accounts) : accounts],
     [words.file.format, (report.format ?? "csv").toUpperCase()],
     [say.sentTo, recipients(schedule)],
     [say.owner, key === null ? say.operator : words.keyNumber(key)],
-    [say.fields, report.fields.join(", ")],
+    [words.accounts, for_each ? say.oneEach(accounts) : accounts, "wide"],
+    [say.fields, report.fields.join(", "), "wide"],
   ]);
 }

@@ -57,7 +57,7 @@ export function streamsPage({ signal, subject }) {
       signal,
       reviver: keepDigits,
     });
-    return { streams, chosen, panes: newestOf(items) };
+    return { streams, chosen, panes: newestOf(inRankOrder(items)) };
   }
 
   const board = live(signal, 2, load, ({ streams, chosen, panes }) => {
@@ -118,6 +118,23 @@ function streamTable(streams, chosen) {
 }
 
 /**
+ * Panes come newest first, which turns the ranking that a window closes with upside down.
+ * @param {Pane[]} panes
+ */
+function inRankOrder(panes) {
+  /** @type {Pane[][]} */
+  const firings = [];
+  for (const pane of panes) {
+    const firing = firings.at(-1);
+    const [other] = firing ?? [];
+    const areOnTime = pane.timing === "on_time" && other?.timing === "on_time";
+    if (firing && areOnTime && other.window_end === pane.window_end) firing.unshift(pane);
+    else firings.push([pane]);
+  }
+  return firings.flat();
+}
+
+/**
  * Panes come partition by partition. If they are too many, the latest windows of all are shown.
  * @param {Pane[]} panes
  */
@@ -137,14 +154,15 @@ function paneGrid(panes) {
   const classes = names.map(
     (name) => panes.some((pane) => pane[name] instanceof Exact) && "is-number",
   );
-  /** @param {Pane} pane */
-  const line = (pane) =>
+  const windows = panes.map(windowOf);
+  /** @type {(pane: Pane, row: number) => Child} */
+  const line = (pane, row) =>
     h(
       "tr",
       {},
-      h("td", {}, windowOf(pane)),
-      h("td", {}, timingOf(pane)),
+      h("td", { class: windows[row] === windows[row - 1] ? "muted" : "opening" }, windows[row]),
       names.map((name, at) => h("td", { class: classes[at] }, cellOf(pane[name]))),
+      h("td", {}, timingOf(pane)),
     );
   return grid(
     say.panes,
@@ -154,8 +172,9 @@ function paneGrid(panes) {
       h(
         "tr",
         {},
-        [say.window, say.timing].map((title) => h("th", { scope: "col" }, title)),
+        h("th", { scope: "col" }, say.window),
         names.map((name, at) => h("th", { scope: "col", class: classes[at] }, name)),
+        h("th", { scope: "col" }, say.timing),
       ),
     ),
     h("tbody", {}, panes.map(line)),

@@ -142,7 +142,11 @@ function summary(table) {
     h(
       "ul",
       { class: "chips card-content", "aria-label": say.columns },
-      table.columns.map((column) => h("li", {}, h("code", {}, column))),
+      table.columns.map((column) => {
+        const end = column.lastIndexOf(" ");
+        const type = h("span", { class: "muted" }, column.slice(end));
+        return h("li", {}, h("code", {}, column.slice(0, end), type));
+      }),
     ),
   );
 }

@@ -105,6 +105,7 @@ interface JobView {
   kind: string;
   state: State;
   attempts: number;
+  parent: number | null;
   created_at: string;
   finished_at: string | null;
   error: string | null;

@@ -64,12 +64,14 @@ export function statistic(label, value, note) {
   ];
 }
 
-/** @param {[label: string, value: Child][]} pairs */
+/** @param {[label: string, value: Child, width?: "wide"][]} pairs */
 export function facts(pairs) {
   return h(
     "dl",
     { class: "facts" },
-    pairs.map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))),
+    pairs.map(([label, value, width]) =>
+      h("div", { class: width }, h("dt", {}, label), h("dd", {}, value)),
+    ),
   );
 }
 
