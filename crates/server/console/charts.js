@@ -8,9 +8,10 @@ const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false };
 
 /** @param {Figure} figure */
 export function chart(figure) {
-  const legend = figure.series.map(({ name, colour, isDotted }) =>
-    h("li", {}, h("i", { class: isDotted && "dotted", style: `color: var(--${colour})` }), name),
-  );
+  const legend = figure.series.map(({ name, colour, isDotted }) => {
+    const look = isDotted && figure.kind === "lines" && "dotted";
+    return h("li", {}, h("i", { class: look, style: `color: var(--${colour})` }), name);
+  });
   return h(
     "div",
     { class: "chart" },
@@ -177,7 +178,8 @@ function layoutOf(figure, width, height) {
     height,
     margin: { l: 8, r: 20, t: 8, b: 8 },
     paper_bgcolor: "rgba(0,0,0,0)",
-    plot_bgcolor: "rgba(0,0,0,0)",
+    // If it were clear, the line under the pointer would be edged in white.
+    plot_bgcolor: colourOf("surface"),
     font: { family, size: 12, color: colourOf("muted") },
     showlegend: false,
     dragmode: false,

@@ -28,7 +28,10 @@ export function openDialog({ title, content, confirm, action, isDestructive }) {
       patch(problem);
       if ((await action?.(closed.signal)) !== false) dialog.close();
     };
-    whileBusy(submit, act, (why) => patch(problem, banner("bad", why)));
+    whileBusy(submit, act, (why) => {
+      patch(problem, banner("bad", why));
+      problem.scrollIntoView({ block: "nearest" });
+    });
   }
 
   function onclose() {
