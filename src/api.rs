@@ -135,6 +135,8 @@ async fn checked(response: Response) -> Result<Response> {
     let status = response.status();
     if status.is_success() {
         return Ok(response);
+    } else if status == reqwest::StatusCode::UNAUTHORIZED {
+        bail!("the server does not know this key");
     }
     let problem: Value = response.json().await.unwrap_or_default();
     bail!(problem["detail"].as_str().map_or(format!("the server answered {status}"), str::to_owned))

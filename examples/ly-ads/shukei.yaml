@@ -33,11 +33,13 @@ tables:
     load: upsert
 
 datasets:
-  # The API's name for a field is this one in upper case. DAY, WEEK and MONTH come from `time`.
+  # The API's name for a field is this one in upper case. MONTH comes from `time`.
   delivery:
     table: stats
     joins: {ads: ad_id}
     dimensions:
+      day: {sql: day, label: {en: Daily, ja: 日}}
+      week: {sql: week, label: {en: Week (Mon-Sun), ja: 週（月～日）}}
       account_id: {sql: account_id, label: {en: Account ID, ja: アカウントID}}
       account_name: {sql: ads.account_name, label: {en: Account Name, ja: アカウント名}}
       campaign_id: {sql: ads.campaign_id, label: {en: Campaign ID, ja: キャンペーンID}}

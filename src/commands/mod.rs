@@ -41,8 +41,8 @@ pub struct Place {
     /// Go through the server at this address instead [default, unless -C is given: $SHUKEI_URL]
     #[arg(long, global = true, conflicts_with = "folder")]
     url: Option<String>,
-    /// The key for that server
-    #[arg(long, env = "SHUKEI_KEY", hide_env_values = true, global = true)]
+    /// The key for that server [default: $SHUKEI_KEY]
+    #[arg(long, global = true)]
     key: Option<String>,
 }
 
@@ -122,7 +122,12 @@ impl Command {
             Self::Anywhere(command) => {
                 let preset = std::env::var("SHUKEI_URL").ok().filter(|_| place.folder.is_none());
                 if let Some(url) = place.url.or(preset.filter(|url| !url.is_empty())) {
-                    return command.run(&Api::There(Remote::new(&url, place.key)?)).await;
+                    let key = place.key.or(std::env::var("SHUKEI_KEY").ok());
+                    return command.run(&Api::There(Remote::new(&url, key)?)).await;
+                } else if place.key.is_some() {
+                    bail!(
+                        "`--key` needs `--url`; on a project's folder, a command sees every account"
+                    );
                 }
                 let service = open().await?;
                 (command.run(&Api::Here(service.clone())).await, service)

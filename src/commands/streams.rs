@@ -88,20 +88,29 @@ impl Streams {
             }
             Self::Run(run) => run.run(api).await,
             Self::Test { name, script, no_close } => {
-                let path = with_query(&at(&name, "test"), json!({"no_close": no_close}));
-                let panes = api.send(Method::POST, &path, read_text(&script)?.into()).await?;
-                let late = panes
-                    .headers()
-                    .get("shukei-late-events")
-                    .and_then(|late| late.to_str().ok()?.parse().ok());
-                print_body(panes).await?;
-                if let Some(late @ 1..) = late {
+                if let late @ 1.. = test(api, &name, &script, no_close).await? {
                     eprintln!("Dropped {}.", count(late, "late event"));
                 }
                 Ok(())
             }
         }
     }
+}
+
+/// Says how many events were late.
+async fn test(api: &Api, name: &str, script: &Path, no_close: bool) -> Result<u64> {
+    let text = read_text(script)?;
+    if let Api::Here(service) = api {
+        let (service, plan) = (service.clone(), service.plan_stream(OPERATOR, name)?);
+        let trial = Trial::Script { name: script.display().to_string(), text, closes: !no_close };
+        let trying = move || service.try_stream(plan, trial, std::io::stdout());
+        return Ok(tokio::task::spawn_blocking(trying).await??);
+    }
+    let path = with_query(&at(name, "test"), json!({"no_close": no_close}));
+    let panes = api.send(Method::POST, &path, text.into()).await?;
+    let late =
+        panes.headers().get("shukei-late-events").and_then(|late| late.to_str().ok()?.parse().ok());
+    print_body(panes).await.map(|()| late.unwrap_or(0))
 }
 
 impl Run {

@@ -35,7 +35,7 @@ tables:
     time: day
     load: replace_days
 
-live_clicks:                      # `demo --serve` sends it events
+  live_clicks:                     # `demo --serve` sends it events
     columns: {id: text, at: timestamp, account_id: int}
     account: account_id
     time: at
@@ -67,7 +67,7 @@ pipelines:
     steps:
       - name: arrived
         assert:
-          query: SELECT count(*) FROM ad_stats WHERE day = {{ date }} HAVING count(*) = 0
+          query: SELECT count(*) AS rows_that_day FROM ad_stats WHERE day = {{ date }} HAVING count(*) = 0
           message: the day's figures have not arrived
       - name: totals
         sql:
@@ -76,7 +76,7 @@ pipelines:
             SELECT day, device, sum(clicks) AS clicks, sum(cost) AS cost
             FROM ad_stats WHERE day = {{ date }} GROUP BY day, device
       - name: done
-        close: ad_stats
+        close: daily_totals
 
 streams:
   busiest_accounts:

@@ -124,7 +124,11 @@ impl Destination {
         if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
             return write_to(&mut File::create(path)?);
         }
-        let at_path = |error: io::Error| anyhow!("{}: {}", path.display(), error.kind());
+        // The error's own text would name the temporary file.
+        let at_path = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => anyhow!("{}: there is no such folder", path.display()),
+            kind => anyhow!("{}: {kind}", path.display()),
+        };
         let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
         let mut file = tempfile::Builder::new();
         let mut file = file

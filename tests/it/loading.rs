@@ -228,6 +228,49 @@ fn many_small_loads_are_compacted_and_vacuum_takes_only_old_orphans() {
 }
 
 #[test]
+fn a_table_that_changes_often_keeps_its_latest_versions_and_the_files_that_they_need() {
+    let site = site("load: replace, versions: 3");
+    let table = site.folder().join(".shukei/tables/t");
+    (0..19).for_each(|n| drop(site.load("t", &csv(&format!("1,a,1,{n}")))));
+    let stored_files = || site.files(".shukei/tables/t").len();
+    assert_eq!(stored_files(), 19, "a report may still be reading any of them");
+
+    // As if all that had happened an hour ago.
+    let hour = std::time::Duration::from_hours(1);
+    for folder in
+        std::fs::read_dir(&table).unwrap().flatten().map(|entry| entry.path()).chain([table])
+    {
+        for file in
+            std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+        {
+            let modified = file.metadata().unwrap().modified().unwrap();
+            if file.parent().unwrap().ends_with("_delta_log")
+                && file.extension().is_some_and(|kind| kind == "json")
+            {
+                let earlier = |line: &str| {
+                    let mut action: serde_json::Value = serde_json::from_str(line).unwrap();
+                    for place in ["/commitInfo/timestamp", "/remove/deletionTimestamp"] {
+                        if let Some(time) = action.pointer_mut(place) {
+                            *time = (time.as_u64().unwrap() - hour.as_millis() as u64).into();
+                        }
+                    }
+                    format!("{action}\n")
+                };
+                let actions = std::fs::read_to_string(&file).unwrap();
+                std::fs::write(&file, actions.lines().map(earlier).collect::<String>()).unwrap();
+            }
+            std::fs::File::open(file).unwrap().set_modified(modified - hour).unwrap();
+        }
+    }
+    (19..21).for_each(|n| drop(site.load("t", &csv(&format!("1,a,1,{n}")))));
+
+    assert!(stored_files() < 19 && site.list("tables history t").len() < 19);
+    site.refuses("tables restore t --version 5", "not kept");
+    site.run("tables restore t --version 18");
+    assert_eq!(site.rows("sql 'select n from t'"), ["18"]);
+}
+
+#[test]
 fn stored_rows_survive_added_and_hidden_columns_and_are_never_misread() {
     let site = site("load: replace_days");
     site.load("t", &csv("1,a,1,5 2,a,1,5"));
@@ -240,4 +283,14 @@ fn stored_rows_survive_added_and_hidden_columns_and_are_never_misread() {
     site.edit("n: int", "n: decimal(2)");
     site.refuses("report t --fields n", "`n` is stored as int");
     site.refuses("check", "--mode replace");
+}
+
+#[test]
+fn a_file_with_no_rows_empties_a_table_only_if_that_is_asked_for() {
+    let site = site("load: replace");
+    site.load("t", &csv("1,a,1,5"));
+    site.write("empty.csv", csv("1,a,1,5").lines().next().unwrap());
+    site.refuses("load t empty.csv", "would empty `t`");
+    site.run("load t empty.csv --mode replace");
+    assert_eq!(site.rows("sql 'select count(*) from t'"), ["0"]);
 }

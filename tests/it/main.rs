@@ -5,6 +5,7 @@ mod api;
 mod console;
 mod crashes;
 mod delivery;
+mod fuzz;
 mod history;
 mod init;
 mod loading;

@@ -36,7 +36,6 @@ async fn what_only_reads_prints_the_same() {
         "schedules show 'a/b c'",
         "schedules next 'a/b c' --after 2026-01-02T00:00:00Z",
         "pipelines list",
-        "pipelines token nightly",
         "runs list --json",
         "runs show 1",
         "jobs show 1",
@@ -98,5 +97,6 @@ async fn a_command_may_do_only_what_its_key_may() {
         far.refuses(&format!("{line} {there}"), "admin");
     }
     far.refuses(&format!("datasets --url {} --key shk_guess", server.url), "key");
+    site.refuses("report ads --fields clicks --key shk_any", "needs `--url`");
     far.refuses(&format!("serve {there}"), "works on a folder");
 }

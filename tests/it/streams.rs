@@ -277,3 +277,10 @@ async fn a_full_backlog_refuses_or_drops_as_the_table_says() {
         .await;
     }
 }
+
+#[test]
+fn windows_of_a_utc_day_are_refused_where_a_table_would_pass_them_off_as_local_days() {
+    let daily = PLAYS.replace("{session: 1m}", "{fixed: 1d}");
+    Site::new(&daily).run("check");
+    Site::new(&format!("timezone: Asia/Tokyo{daily}")).refuses("check", "its days would be UTC's");
+}

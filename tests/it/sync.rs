@@ -119,3 +119,22 @@ fn a_key_that_is_too_narrow_is_an_error() {
     site.refuses("run copy", "have the same key (id = 7) but different values");
     assert_eq!(site.rows(ALL).len(), 2);
 }
+
+#[test]
+fn a_row_that_moves_to_another_account_leaves_the_first_if_its_key_is_the_sources_own() {
+    for (primary_key, expected) in
+        [("id", &["1,b", "2,a"][..]), ("id, account", &["1,a", "1,b", "2,a"])]
+    {
+        let site = Site::new(
+            &CRM.replace("key: id", "key: id, account: account").replace(", deletes: remove", ""),
+        );
+        change(&site, &format!(
+            "CREATE TABLE Campaigns (id INTEGER, account TEXT, updatedAt DATETIME, PRIMARY KEY ({primary_key}));
+             INSERT INTO Campaigns VALUES (1, 'a', '2026-09-01 00:00:00'), (2, 'a', '2026-09-02 00:00:00')"
+        ));
+        site.run("run copy");
+        change(&site, "REPLACE INTO Campaigns VALUES (1, 'b', '2026-09-03 00:00:00')");
+        site.run("run copy");
+        assert_eq!(site.rows("sql 'select id, account from campaigns order by 1, 2'"), expected);
+    }
+}

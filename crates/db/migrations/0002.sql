@@ -93,6 +93,9 @@ CREATE TABLE stream_units (
 );
 CREATE TABLE stream_workers (name TEXT PRIMARY KEY, seen_until INTEGER NOT NULL);
 
+-- Ids are given out again after a backup is restored, so a key's webhook secret goes by this too.
+ALTER TABLE keys ADD COLUMN webhook_salt TEXT NOT NULL DEFAULT '';
+
 -- The console's sign-ins. One ends when its key's hash does.
 CREATE TABLE sessions (hash TEXT PRIMARY KEY, key_hash TEXT NOT NULL, expires_at INTEGER NOT NULL);
 CREATE INDEX sessions_by_key ON sessions (key_hash, expires_at);

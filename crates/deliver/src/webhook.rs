@@ -44,9 +44,10 @@ impl WebhookSender {
 
     /// Checks all that can be told without looking the host up.
     pub fn check(&self, url: &str) -> Result<Url, String> {
-        let url = Url::parse(url).ok().filter(|url| {
-            matches!(url.scheme(), "http" | "https") && url.as_str().len() <= LONGEST_URL
-        });
+        if url.len() > LONGEST_URL {
+            return Err(format!("an address is at most {LONGEST_URL} bytes"));
+        }
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("expected an address such as https://example.com/hook")?;
         let is_allowed = match url.host() {
             Some(Host::Ipv4(address)) => self.guard.allows(address.into()),

@@ -8,6 +8,7 @@ mod aggregate;
 pub mod calendar;
 mod compile;
 mod dataset;
+mod depth;
 mod exact;
 mod expression;
 pub mod flink;
@@ -19,6 +20,7 @@ mod unit;
 
 pub use aggregate::{Aggregate, Era, Kernel};
 pub use dataset::{Dataset, Dimension, Field, Metric, RowExpr};
+pub use depth::check_depth;
 pub use expression::{Expression, Refusal, column};
 pub use inputs::{Input, Join, Source};
 pub use sql::{CheckedIntegers, identifier};

@@ -59,6 +59,7 @@ pub fn identifier(name: &str) -> String {
 }
 
 fn syntax(sql: &str) -> Result<ast::Expr> {
+    crate::check_depth(sql).map_err(invalid)?;
     // In this dialect `user` is a column, not a function.
     let mut parser = Parser::new(&DuckDbDialect {}).try_with_sql(sql).map_err(invalid)?;
     let tree = parser.parse_expr().map_err(invalid)?;

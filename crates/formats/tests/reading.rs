@@ -220,15 +220,7 @@ fn what_is_written_reads_back_the_same_in_every_format() {
     }
     let project = Project::parse(&format!("tables: {{t: {TABLE}}}"), &|_| None).unwrap();
     let schema = shukei_formats::table_schema(&project.tables["t"]);
-    let headings: Vec<_> = schema
-        .fields()
-        .iter()
-        .map(|field| Heading {
-            name: field.name().clone(),
-            data_type: field.data_type().clone(),
-            is_dimension: false,
-        })
-        .collect();
+    let headings = Heading::all_of(&schema);
     let mut source = tempfile::NamedTempFile::new().unwrap();
     source.write_all(lines.as_bytes()).unwrap();
     let expected = load(TABLE, lines.as_bytes()).unwrap().0;
@@ -257,4 +249,23 @@ fn what_is_written_reads_back_the_same_in_every_format() {
             .zip(&expected)
             .for_each(|(got, expected)| assert_eq!(got, expected, "{format:?}"));
     }
+}
+
+#[test]
+fn a_pivots_subtotals_are_left_out_and_an_audience_called_all_is_not() {
+    let table = "{columns: {campaign: text, device: text, clicks: int}}";
+    let pivot =
+        "campaign,device,clicks\nAll,All,35\nA,All,30\nA,Phone,10\nA,PC,20\nB,All,5\nB,PC,5\n";
+    assert_eq!(rows(table, pivot), ["A,Phone,10", "A,PC,20", "B,PC,5"]);
+    assert_eq!(
+        rows(table, pivot.replace("All,All,35\n", "").replace("B,All,5", "B,All,6")).len(),
+        5
+    );
+}
+
+#[test]
+fn a_point_before_a_last_zero_beside_whole_numbers_may_group_thousands() {
+    let table = "{columns: {name: text, clicks: decimal(3)}}";
+    assert!(refusal(table, "name,clicks\na,1.200\nb,950\n").contains("thousands or a fraction"));
+    assert_eq!(rows(table, "name,clicks\na,1.234\nb,950\n"), ["a,1.234", "b,950.000"]);
 }

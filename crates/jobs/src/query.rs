@@ -108,7 +108,8 @@ impl Jobs {
     pub async fn list(&self, filter: &JobFilter, limit: u32) -> Result<Vec<JobRecord>> {
         // Each state is found through the index that is small for it.
         let in_state = match filter.state {
-            None | Some(State::Succeeded) => "AND o.state = ?",
+            // Most have succeeded, so the newest are read until there are enough, and nothing is sorted.
+None | Some(State::Succeeded) => "AND coalesce(o.state, '') = ?",
             Some(State::Dead | State::Cancelled) => {
                 "AND j.id IN (SELECT job_id FROM outcomes WHERE state <> 'succeeded' AND state = ?)"
             }

@@ -11,6 +11,7 @@ use deltalake_core::protocol::{DeltaOperation, SaveMode};
 use shukei_model::ColumnType;
 
 use crate::ledger::{self, Definition, Ledger};
+use crate::vacuum::LONGEST_KEPT;
 use crate::writer::NewFiles;
 use crate::{DataFile, Lake, LakeError, Note, Result, table_folder};
 
@@ -66,6 +67,11 @@ impl Lake {
                 new_metadata(&schema, [""; 0], [("delta.checkpointInterval", "10")])?
             }
         };
+        // Checkpoints name the replaced files for this long.
+        let kept =
+            format!("interval {} seconds", self.span_of_versions(base).min(LONGEST_KEPT).as_secs());
+        let metadata =
+            metadata.add_config_key("delta.deletedFileRetentionDuration".to_owned(), kept)?;
         actions.push(Action::Metadata(
             metadata.add_config_key(ledger::PROPERTY.to_owned(), ledger_name.clone())?,
         ));
@@ -81,6 +87,8 @@ impl Lake {
         let commit = CommitBuilder::from(
             CommitProperties::default()
                 .with_max_retries(0)
+                // It would list the whole log at every commit, so it is left to vacuum.
+                .with_cleanup_expired_logs(Some(false))
                 .with_metadata([(NOTE.to_owned(), note)]),
         )
         .with_actions(actions)

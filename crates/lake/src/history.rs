@@ -67,15 +67,7 @@ impl Lake {
         let goal = self.snapshot(table)?.version;
         while recorded_in(&*self.stored(&history)?) < goal {
             let (mode, what) = (LoadMode::Append, format!("changes of {}", table.name));
-            self.write(&Write {
-                deleted: None,
-                table: &history,
-                zone: &table.zone,
-                mode,
-                day: None,
-                what,
-                rows: &next_changes,
-            })?;
+            self.write(&Write::new(&history, mode, what, &next_changes))?;
             self.tidy(&history)?;
         }
         Ok(())
@@ -264,15 +256,7 @@ impl Lake {
                 })?;
                 Ok(Vec::new())
             };
-            lake.write(&Write {
-                deleted: None,
-                table: &plain,
-                zone: &table.zone,
-                mode: LoadMode::Replace,
-                day: None,
-                what: name.clone(),
-                rows: &rows,
-            })?;
+            lake.write(&Write::new(&plain, LoadMode::Replace, name.clone(), &rows))?;
             let mut snapshot = Snapshot::read(&lake, table, None, None)?;
             (snapshot.version, snapshot.scratch) =
                 (history.version.filter(|_| has_picked.into_inner()), Some(folder));

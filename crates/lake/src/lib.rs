@@ -8,6 +8,7 @@
 mod account;
 mod arrivals;
 mod commit;
+mod compaction;
 mod complete;
 mod data_file;
 mod error;
@@ -18,7 +19,7 @@ mod scan;
 mod slots;
 mod snapshot;
 mod sorter;
-mod upkeep;
+mod vacuum;
 mod versions;
 mod writer;
 

@@ -9,7 +9,7 @@ use shukei_storage::Storage;
 use crate::ledger::{self, Ledger};
 use crate::{DataFile, Lake, LakeError, Result, table_folder};
 
-/// One version of a table. Its files outlive it by a week, so a report can read it at leisure.
+/// One version of a table. Its files outlive it, so a report can read it at leisure.
 pub struct Snapshot {
     pub table: Arc<Table>,
     /// The declared columns. Rows stored before one was added hold null in it.
@@ -51,6 +51,7 @@ impl Snapshot {
         };
         let (mut files, mut ledger, mut ledger_name) = (Vec::new(), Ledger::default(), None);
         if earlier.is_some()
+            || storage.exists(&format!("{folder}/_delta_log/_last_checkpoint"))?
             || !storage
                 .list(&format!("{folder}/_delta_log"))?
                 .iter()

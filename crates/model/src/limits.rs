@@ -41,3 +41,14 @@ pub const UPLOAD_BYTES: usize = 16 << 30;
 pub const ADMIN_BODY_BYTES: usize = 512 << 20;
 /// Unfinished reports that one account has asked for through the LY Ads API.
 pub const LY_UNFINISHED: u32 = 60;
+/// Versions that a table keeps, unless it says otherwise.
+pub const TABLE_VERSIONS: u64 = 5000;
+/// A gzip file or a workbook may unpack to this many times its size, and the free bytes more.
+pub const EXPANSION: u64 = 250;
+pub const FREE_EXPANSION_BYTES: u64 = 256 << 20;
+/// Brackets within each other in SQL.
+pub const SQL_BRACKETS: usize = 45;
+/// Words and signs in a stretch of SQL with no comma.
+pub const SQL_CHAIN: usize = 1000;
+/// Joins and unions in one query.
+pub const SQL_RELATIONS: usize = 200;

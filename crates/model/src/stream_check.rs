@@ -5,6 +5,8 @@ use std::sync::Arc;
 use crate::table::check_name;
 use crate::{Invalid, PaneMode, Project, Stream, Window, limits};
 
+const DAY_SECONDS: u64 = 86_400;
+
 impl Project {
     /// What `name` means in the `from` of `reader`: another stream if there is one, or else a table.
     pub fn upstream(&self, reader: &str, name: &str) -> Option<&Stream> {
@@ -120,6 +122,23 @@ impl Project {
                 &format!(
                     "`sliding` is 1 to {} times as long as `every`",
                     limits::OVERLAPPING_WINDOWS
+                ),
+            );
+        }
+        let start_of_day =
+            |month| self.timezone.start_of(jiff::civil::date(2026, month, 1)).as_second();
+        if let Window::Sliding { size, every } = stream.window
+            && size == every
+            && every.as_secs() % DAY_SECONDS == 0
+            && every.subsec_nanos() == 0
+            && [1, 7].into_iter().any(|month| start_of_day(month) % DAY_SECONDS as i64 != 0)
+            && stream.to.iter().any(|output| output.table.is_some())
+        {
+            let zone = &self.timezone;
+            return refuse(
+                "window",
+                &format!(
+                    "its days would be UTC's, but reports on its table would take them for those of {zone}; use `fixed: 15m` or `1h`, and report by day"
                 ),
             );
         }

@@ -25,6 +25,8 @@ pub struct Table {
     pub is_history: bool,
     #[serde(default)]
     pub history: bool,
+    /// How many are kept at most, within their 7 days.
+    pub versions: Option<std::num::NonZeroU64>,
     #[serde(default, deserialize_with = "map_of_shorthands")]
     #[schemars(with = "IndexMap<String, schema::Short<Column>>")]
     pub columns: IndexMap<String, Column>,

@@ -38,20 +38,12 @@ impl Context<'_> {
             }
             Ok(Vec::new())
         };
-        let (date, zone) = (self.parameters.date, &self.project().timezone);
+        let date = self.parameters.date;
         let (mode, day, what) = match replace {
             Replace::All => (LoadMode::Replace, None, "query".to_owned()),
             Replace::Date => (LoadMode::ReplaceDays, Some(date), format!("query for {date}")),
         };
-        Ok(Done::of(self.lake.write(&Write {
-            deleted: None,
-            table: &table,
-            zone,
-            mode,
-            day,
-            what,
-            rows: &rows,
-        })?))
+        Ok(Done::of(self.lake.write(&Write { day, ..Write::new(&table, mode, what, &rows) })?))
     }
 
     pub(crate) fn next_rows(&self, result: &mut QueryResult) -> Result<Option<RecordBatch>> {

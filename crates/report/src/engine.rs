@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::new_null_array;
 use shukei_formats::write::RowSink;
 use shukei_lake::Lake;
 use shukei_model::EngineName;
@@ -59,12 +60,19 @@ impl Answer<'_> {
 
     /// After an error the sink holds a fragment. `abandon` cancels a query on another engine.
     pub fn write(self, sink: &mut dyn RowSink, abandon: &CancellationToken) -> Result<Written> {
-        match self.rows {
+        let written = match self.rows {
             Rows::Grouped(grouped) => {
-                Ok(Written { rows: grouped.write(sink)?, engine: EngineName::Embedded })
+                Written { rows: grouped.write(sink)?, engine: EngineName::Embedded }
             }
-            Rows::Planned(engine) => engine.write_planned(self.plan, self.tables, sink, abandon),
+            Rows::Planned(engine) => engine.write_planned(self.plan, self.tables, sink, abandon)?,
+        };
+        let plan = self.plan;
+        if plan.output.is_ly_style && plan.total_label.is_some() && written.rows == 0 {
+            let nothing =
+                |&metric: &usize| new_null_array(&plan.dataset.metrics[metric].field.data_type, 1);
+            plan.write_total(&Vec::from_iter(plan.metrics.iter().map(nothing)), sink)?;
         }
+        Ok(written)
     }
 }
 

@@ -156,9 +156,10 @@ impl Service {
         let (hash, key) = new_key();
         let accounts = (!request.admin).then_some(accounts);
         let insert = sql(
-            "INSERT INTO keys (hash, name, accounts, created_at) VALUES (?, ?, ?, ?) RETURNING id",
+            "INSERT INTO keys (webhook_salt, hash, name, accounts, created_at) VALUES (?, ?, ?, ?, ?) RETURNING id",
         );
         let insert = insert
+            .bind(random_secret())
             .bind(hash)
             .bind(request.name)
             .bind(accounts.as_ref().map(to_json))
@@ -227,7 +228,10 @@ impl Service {
     }
 
     pub(crate) async fn webhook_key(&self, owner: i64) -> Result<[u8; 32]> {
-        self.sign(&format!("webhook {owner}")).await
+        let salt =
+            self.db.read_one(sql("SELECT webhook_salt FROM keys WHERE id = ?").bind(owner)).await?;
+        let salt: String = salt.map(|row| row.get(0)).transpose()?.unwrap_or_default();
+        self.sign(&format!("webhook {owner}{salt}")).await
     }
 
     /// Signs with the deployment's own secret, which is made when it is first needed.

@@ -87,5 +87,13 @@ def _as_table(frame: Any) -> pa.Table:
         named = [name for name in frame.index.names if name is not None and name not in frame]
         return pa.Table.from_pandas(frame.reset_index(named), preserve_index=False)
     if hasattr(frame, "__arrow_c_stream__"):
-        return pa.table(frame)
+        table = pa.table(frame)
+        return pa.table([_writable(column) for column in table.columns], table.column_names)
     raise TypeError(f"expected a path or a pandas, Polars or Arrow table, not {type(frame)}")
+
+
+def _writable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Parquet's writer cannot take Polars' categories, whose values are string views."""
+    if pa.types.is_dictionary(column.type) and pa.types.is_string_view(column.type.value_type):
+        return column.cast(pa.dictionary(column.type.index_type, pa.large_string()))
+    return column

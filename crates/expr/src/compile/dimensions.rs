@@ -19,7 +19,8 @@ impl Compiler {
         definition: &shukei_model::Dataset,
     ) -> Result<IndexMap<String, Dimension>, Invalid> {
         let mut dimensions = IndexMap::new();
-        for (name, label, expr) in self.time_dimensions(definition).map_err(at(String::new()))? {
+        let of_time = self.time_dimensions(definition).map_err(at(String::new()))?;
+for (name, label, expr) in of_time.iter().cloned() {
             if !definition.metrics.contains_key(name) {
                 let dimension =
                     self.dimension(name, label, false, expr).map_err(at(String::new()))?;
@@ -27,7 +28,9 @@ impl Compiler {
             }
         }
         for (name, declared) in &definition.dimensions {
-            let expr = self.declared(name, &declared.sql);
+            // As in `week: {sql: week, label: ...}`.
+let built_in = of_time.iter().find(|(own, ..)| *own == declared.sql).map(|(.., expr)| expr.clone());
+let expr = self.declared(name, &declared.sql).or_else(|unknown| built_in.ok_or(unknown));
             let dimension = expr.and_then(|expr| {
                 self.dimension(name, declared.label.clone(), declared.internal, expr)
             });

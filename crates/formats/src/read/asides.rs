@@ -11,7 +11,7 @@ use shukei_model::DecimalMark;
 
 use super::grid::{Grid, Row, is_absent_value};
 use super::sheet::Sheet;
-use super::{Flow, Problem, number};
+use super::{Flow, Problem, number, pivot};
 
 /// What follows `Total:` in the exports of Google Ads.
 const CONSOLE_TOTALS: [&str; 18] = [
@@ -112,6 +112,8 @@ pub(super) struct Asides<'a> {
     roles: Roles,
     setting: Option<bool>,
     lines: OnceLock<Result<HashSet<u64>, u64>>,
+    /// It is set at the first row, which in a pivot layout is a subtotal.
+    is_pivot: OnceLock<bool>,
 }
 
 /// A row that may not be data.
@@ -127,7 +129,7 @@ struct Candidate {
 
 impl<'a> Asides<'a> {
     pub fn new(sheet: &'a Sheet<'a>, roles: Roles, setting: Option<bool>) -> Self {
-        Self { sheet, roles, setting, lines: OnceLock::new() }
+        Self { sheet, roles, setting, lines: OnceLock::new(), is_pivot: OnceLock::new() }
     }
 
     /// A quick look that spares most grids the test of each cell.
@@ -141,6 +143,12 @@ impl<'a> Asides<'a> {
         is_first: bool,
         may_be_labelled: bool,
     ) -> Result<bool, Problem> {
+        if is_first && self.setting != Some(false) && pivot::level(row).is_some() {
+            self.is_pivot.get_or_init(|| pivot::has_subtotals(self.sheet, &self.roles.figures));
+        }
+        if self.is_subtotal(row) {
+            return Ok(true);
+        }
         let label = may_be_labelled.then(|| self.label(row)).flatten();
         let is_declared = self.setting == Some(true) && label != Some(Label::Qualified);
         if label.is_some() && (is_declared || self.cannot_be_data(row)) {
@@ -161,6 +169,11 @@ impl<'a> Asides<'a> {
                  `file: {totals: true}` to leave it out, or `file: {totals: false}` to load it",
             )),
         }
+    }
+
+    #[inline]
+    fn is_subtotal(&self, row: Row) -> bool {
+        self.is_pivot.get() == Some(&true) && pivot::level(row).is_some()
     }
 
     fn label(&self, row: Row) -> Option<Label> {
@@ -253,7 +266,7 @@ impl<'a> Asides<'a> {
                 let (line, has_holes) = (row.line(), self.cannot_be_data(row));
                 let (empty, figures) = (empty.collect(), self.figures(row));
                 candidates.push(Candidate { line, label, footnote, has_holes, empty, figures });
-            } else {
+            } else if !self.is_subtotal(row) {
                 data.add(row.line(), empty, &self.figures(row));
             }
             Flow::Continue(())

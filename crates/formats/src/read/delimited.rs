@@ -96,14 +96,16 @@ impl Splitter {
             self.ended += ended;
             self.line += self.parser.line() - counted;
             match result {
-                ReadRecordResult::Record => self.end_record(line, input[used - 1] == b'\r'),
+                ReadRecordResult::Record if self.ended <= ROW_CELLS => {
+                    self.end_record(line, input[used - 1] == b'\r')
+                }
                 ReadRecordResult::OutputFull if self.written > ROW_BYTES => {
                     let why =
                         format!("the row is over {} MiB; is a quote left open?", ROW_BYTES >> 20);
                     return Err(Problem::line(line, why));
                 }
                 ReadRecordResult::OutputFull => self.bytes.resize(self.bytes.len() * 2, 0),
-                ReadRecordResult::OutputEndsFull => {
+                ReadRecordResult::OutputEndsFull | ReadRecordResult::Record => {
                     return Err(Problem::line(line, format!("the row has over {ROW_CELLS} cells")));
                 }
                 ReadRecordResult::InputEmpty | ReadRecordResult::End => {}

@@ -11,6 +11,7 @@ use flate2::read::MultiGzDecoder;
 use shukei_model::FileOptions;
 use tempfile::NamedTempFile;
 
+use super::expansion::{self, Unpacked, is_overexpansion};
 use super::{Problem, ReadError};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -141,6 +142,7 @@ impl Input {
 
     pub(super) fn error(&self, problem: Problem) -> ReadError {
         let problem = match problem {
+            Problem::Io(error) if is_overexpansion(&error) => Problem::file(error),
             Problem::Io(error) if self.gzipped && error.raw_os_error().is_none() => {
                 Problem::Unfinished(format!("the gzip data is cut short or damaged ({error})"))
             }
@@ -154,7 +156,8 @@ impl Input {
         if start.starts_with(b"PAR1\x15") {
             return Ok(Kind::Parquet);
         } else if start.starts_with(b"PK\x03\x04") {
-            return Ok(Kind::Workbook);
+            return expansion::check_archive(self.seekable()?, self.length)
+                .map(|()| Kind::Workbook);
         } else if start.starts_with(b"\xd0\xcf\x11\xe0") {
             let why =
                 "this is an old (.xls) or password-protected workbook; save it as plain .xlsx";
@@ -201,7 +204,11 @@ impl Input {
     fn bytes(&self, tracked: bool) -> io::Result<Box<dyn Read + Send + '_>> {
         let position = tracked.then_some(&self.position);
         let file = Tracked { file: File::open(&self.path)?, position };
-        Ok(if self.gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
+        Ok(if self.gzipped {
+            Box::new(Unpacked::of(MultiGzDecoder::new(file), self.length))
+        } else {
+            Box::new(file)
+        })
     }
 }
 

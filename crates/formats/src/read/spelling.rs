@@ -68,21 +68,21 @@ impl<'a> Spelling<'a> {
         }
     }
 
-    /// A column of `119` and `25.881` is as likely to be whole numbers, unless commas separate the
-    /// cells, which they seldom do where points separate thousands.
+    /// A column of `119` and `25.881` is as likely to be whole numbers. Commas seldom separate the cells
+    /// where points separate thousands, so there it takes a `25.880`: what drops `.000` drops that zero too.
     fn may_group_with_points(&self) -> bool {
         *self.points_may_group.get_or_init(|| {
+            let has_tabs = self.sheet.is_some_and(|sheet| sheet.source == Source::Delimited(b'\t'));
             let mixes = |&position: &usize| {
                 let (mut bare, mut pointed) = (false, false);
                 self.survey(&[position], |text| {
                     bare |= text != "0" && number::digits(text).is_some();
-                    pointed |= text.contains('.');
+                    pointed |= text.contains('.') && (has_tabs || text.ends_with('0'));
                     if bare && pointed { Flow::Break(()) } else { Flow::Continue(()) }
                 });
                 bare && pointed
             };
-            self.sheet.is_some_and(|sheet| sheet.source == Source::Delimited(b'\t'))
-                && self.number_cells.iter().any(mixes)
+            self.number_cells.iter().any(mixes)
         })
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use rayon::prelude::*;
 use shukei_formats::read::Input;
-use shukei_model::{Invalid, LoadMode, OnChange};
+use shukei_model::{Invalid, LoadMode, OnChange, Table};
 
 use super::{Load, Write};
 use crate::ledger::{Definition, Ledger, Source};
@@ -20,6 +20,8 @@ pub(super) struct Admission<'a> {
     pub appends_changes: bool,
     /// See [`Write::day`].
     pub day: Option<i32>,
+    /// See [`Write::key_spans_accounts`].
+    pub key_spans_accounts: bool,
     hash: String,
     /// Under [`super::LoadOptions::once`], a hash of the files' names.
     names: Option<String>,
@@ -77,6 +79,7 @@ impl<'a> Admission<'a> {
             replaced_sources,
             appends_changes: false,
             day: None,
+            key_spans_accounts: false,
             hash,
             names: None,
         })
@@ -88,8 +91,18 @@ impl<'a> Admission<'a> {
         Ok(Self {
             files,
             day: write.day.map(shukei_model::day_number),
+            key_spans_accounts: write.key_spans_accounts
+                && write.mode == LoadMode::Upsert
+                && !base.files.is_empty(),
             ..Self::new(base, Some(write.mode))?
         })
+    }
+
+    /// The columns in which a new row must equal a stored one to have its key.
+    pub fn key<'t>(&self, table: &'t Table) -> Vec<&'t str> {
+        let mut key = table.full_key();
+        key.retain(|name| !self.key_spans_accounts || Some(*name) != table.account.as_deref());
+        key
     }
 
     pub fn decide(base: &Snapshot, load: &Load<'a>, hashes: &[String]) -> Result<Self> {

@@ -143,6 +143,11 @@ impl Judge<'_> {
             && matches!(self.admission.mode, None | Some(LoadMode::ReplacePeriods))
     }
 
+    /// Neither a stored row's account nor its time says that its key is safe.
+    fn meets_every_key(&self) -> bool {
+        self.rekeying || self.admission.key_spans_accounts
+    }
+
     /// With no mode, only what cannot be a restatement is appended.
     fn refuses_restatements(&self) -> bool {
         let table = self.load.table;
@@ -163,7 +168,7 @@ impl Judge<'_> {
     fn affected_rows(&self) -> Option<Selection> {
         let table = self.load.table;
         let in_slots = self.slots.selection(table, self.load.zone);
-        if self.rekeying || !self.admission.replaced_sources.is_empty() {
+        if self.meets_every_key() || !self.admission.replaced_sources.is_empty() {
             Some(Selection::ALL)
         } else if let Some((&first, &last)) = self.whole_days.first().zip(self.whole_days.last()) {
             let times = crate::time_bounds(table, days_of((first, last)), self.load.zone);
@@ -227,7 +232,7 @@ impl Judge<'_> {
         let may_share_key = restated || (!self.time_in_key && self.slots.0.contains_key(account));
         Ok(match self.admission.mode {
             Some(LoadMode::ReplaceDays | LoadMode::ReplacePeriods) if restated => Fate::Goes,
-            _ if self.rekeying || (may_share_key && !self.load.table.key.is_empty()) => {
+            _ if self.meets_every_key() || (may_share_key && !self.load.table.key.is_empty()) => {
                 Fate::Contested
             }
             _ => Fate::Stays,

@@ -22,9 +22,9 @@ pub(super) struct Tally {
 }
 
 /// The key's columns, starting with those that files are ordered by.
-pub(super) fn sort_key(table: &Table, file_order: &[usize]) -> Vec<usize> {
+pub(super) fn sort_key(table: &Table, names: &[&str], file_order: &[usize]) -> Vec<usize> {
     let mut key: Vec<usize> =
-        table.full_key().into_iter().filter_map(|name| table.columns.get_index_of(name)).collect();
+        names.iter().copied().filter_map(|name| table.columns.get_index_of(name)).collect();
     key.sort_by_key(|column| {
         file_order.iter().position(|ordered| ordered == column).unwrap_or(usize::MAX)
     });

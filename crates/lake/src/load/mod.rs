@@ -133,7 +133,7 @@ impl Lake {
         }
         let (table, began) = (load.table, jiff::Timestamp::now());
         let added = NewFiles::new(base, admission.mode != Some(LoadMode::Replace));
-        let key = keys::sort_key(table, &added.order());
+        let key = keys::sort_key(table, &admission.key(table), &added.order());
         let staged_schema = staged_schema(&added.schema, table);
         let sort_key = if key.is_empty() { added.order() } else { key.clone() };
         let sorter = Sorter::new(
@@ -142,11 +142,12 @@ impl Lake {
             !key.is_empty(),
             &self.scratch,
             Budget::default(),
-        )?;
+        )?
+        .keeping_types_of(added.order());
 
         load.progress.read.store(0, Ordering::Relaxed);
         let keeps_rows = admission.mode != Some(LoadMode::Replace) && !base.files.is_empty();
-        let new_keys = NewKeys::new(table, keeps_rows && !key.is_empty());
+        let new_keys = NewKeys::new(table, admission.key(table), keeps_rows && !key.is_empty());
         let staging =
             Staging { base, load, schema: &staged_schema, sorter: &sorter, keys: &new_keys };
         let stage = |file: &Admitted| staging.stage(file, superseded.get(&file.id));
@@ -159,6 +160,7 @@ impl Lake {
         let (summaries, file_slots, notes): (Vec<_>, Vec<_>, Vec<_>) =
             staged.into_iter().collect::<Result<_>>()?;
         check_bad_rows(load, admission, &summaries)?;
+        check_not_emptied(base, load, admission, &summaries)?;
         let slots = Slots::union(&file_slots);
         let displaced = displace::stored_rows(
             &added,
@@ -315,6 +317,30 @@ impl Staging<'_> {
         let summary = summary?;
         feed.flush()?;
         Ok((summary, slots, Notes::new()))
+    }
+}
+
+/// An export that failed often has its header and nothing more.
+fn check_not_emptied(
+    base: &Snapshot,
+    load: &Load,
+    admission: &Admission,
+    summaries: &[ReadSummary],
+) -> Result<()> {
+    let replaces_unasked = admission.mode == Some(LoadMode::Replace) && load.options.mode.is_none();
+    match load.inputs.first() {
+        Some(first)
+            if replaces_unasked
+                && base.rows() > 0
+                && summaries.iter().all(|file| file.rows == 0) =>
+        {
+            Err(LakeError::Refused(format!(
+                "{} has no rows, and would empty `{}`; if that is meant, pass `--mode replace`",
+                first.name(),
+                load.table.name
+            )))
+        }
+        _ => Ok(()),
     }
 }
 

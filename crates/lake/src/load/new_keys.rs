@@ -15,6 +15,7 @@ const MOST_KEYS: usize = 1 << 21;
 
 pub(super) struct NewKeys<'a> {
     table: &'a Table,
+    key: Vec<&'a str>,
     hasher: foldhash::fast::RandomState,
     /// `None` once there are too many, or if there is nothing to compare them with.
     held: Mutex<Option<Held>>,
@@ -35,13 +36,17 @@ pub(crate) fn leading_column(table: &Table) -> Option<&str> {
 }
 
 impl<'a> NewKeys<'a> {
-    pub fn new(table: &'a Table, is_wanted: bool) -> Self {
-        Self { table, hasher: Default::default(), held: Mutex::new(is_wanted.then(Held::default)) }
+    pub fn new(table: &'a Table, key: Vec<&'a str>, is_wanted: bool) -> Self {
+        Self {
+            table,
+            key,
+            hasher: Default::default(),
+            held: Mutex::new(is_wanted.then(Held::default)),
+        }
     }
 
     fn hashes(&self, rows: &RecordBatch) -> Result<Vec<u64>> {
-        let key: Vec<ArrayRef> =
-            self.table.full_key().into_iter().map(|name| rows[name].clone()).collect();
+        let key: Vec<ArrayRef> = self.key.iter().map(|&name| rows[name].clone()).collect();
         let converter = RowConverter::new(
             key.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
         )?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use jiff::civil::Date;
-use shukei_model::{LoadMode, Table, Zone};
+use shukei_model::{LoadMode, Table};
 
 use super::admission::Admission;
 use super::{Load, LoadOptions, LoadOutcome};
@@ -19,7 +19,7 @@ pub type RowSource<'a> = &'a (dyn Fn(&Snapshot, Push) -> Result<Notes> + Sync);
 
 pub struct Write<'a> {
     pub table: &'a Arc<Table>,
-    pub zone: &'a Zone,
+
     pub mode: LoadMode,
     /// With `replace_days`: this day, and every day that the rows hold, is replaced for all accounts.
     pub day: Option<Date>,
@@ -28,13 +28,22 @@ pub struct Write<'a> {
     pub rows: RowSource<'a>,
     /// With `upsert`: stored rows with these rows' keys go. None of `rows` may have such a key.
     pub deleted: Option<&'a RecordBatch>,
+    /// With `upsert`: a row replaces the stored one with its key even if that is another account's.
+    pub key_spans_accounts: bool,
+}
+
+impl<'a> Write<'a> {
+    pub fn new(table: &'a Arc<Table>, mode: LoadMode, what: String, rows: RowSource<'a>) -> Self {
+        Self { table, mode, day: None, what, rows, deleted: None, key_spans_accounts: false }
+    }
 }
 
 impl Lake {
     /// Writes all the rows or none.
     pub fn write(&self, write: &Write) -> Result<LoadOutcome> {
         let (options, progress) = (&LoadOptions::default(), &Default::default());
-        let load = Load { table: write.table, zone: write.zone, inputs: &[], options, progress };
+        let load =
+            Load { table: write.table, zone: &write.table.zone, inputs: &[], options, progress };
         self.load_admitted(&load, |base| Admission::of_rows(base, write))
     }
 }

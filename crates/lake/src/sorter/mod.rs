@@ -46,6 +46,8 @@ pub(crate) struct Sorter {
     key: Vec<usize>,
     /// Rows with one key must meet in one partition.
     keep_ties_together: bool,
+    /// Besides the key's, the columns that a piece has in their own types.
+    legible: Vec<usize>,
     converter: RowConverter,
     budget: Budget,
     parts: Mutex<Vec<Part>>,
@@ -90,12 +92,17 @@ impl Sorter {
             schema,
             key,
             keep_ties_together,
+            legible: Vec::new(),
             budget,
             parts: Mutex::default(),
             held: AtomicU64::new(0),
             scratch: tempfile::tempfile_in(scratch)?,
             scratch_length: AtomicU64::new(0),
         })
+    }
+
+    pub fn keeping_types_of(self, legible: Vec<usize>) -> Self {
+        Self { legible, ..self }
     }
 
     /// Rows of a feed with a lower `rank` come first among ties. `on_piece` sees each sorted piece,
@@ -248,7 +255,9 @@ impl<F: FnMut(&RecordBatch)> Feed<'_, F> {
             &sorter.schema,
             std::mem::take(&mut self.pending),
             &sorter.key,
-            narrow::narrow,
+            |position, column| {
+                (!sorter.legible.contains(&position)).then(|| narrow::narrow(column))?
+            },
         )?;
         (self.on_piece)(&piece);
         let held = piece.get_array_memory_size() as u64;
@@ -280,7 +289,7 @@ pub(crate) fn sort(
     batches: Vec<RecordBatch>,
     key: &[usize],
 ) -> Result<RecordBatch> {
-    sort_with(schema, batches, key, |_| None)
+    sort_with(schema, batches, key, |_, _| None)
 }
 
 /// A column at a time, freeing the input as it goes. `recode` may replace any that is not in the key.
@@ -288,7 +297,7 @@ fn sort_with(
     schema: &SchemaRef,
     batches: Vec<RecordBatch>,
     key: &[usize],
-    recode: fn(&ArrayRef) -> Option<ArrayRef>,
+    recode: impl Fn(usize, &ArrayRef) -> Option<ArrayRef>,
 ) -> Result<RecordBatch> {
     let rows = batches.iter().map(RecordBatch::num_rows).sum();
     let mut columns: Vec<Vec<ArrayRef>> = (0..schema.fields().len())
@@ -307,7 +316,7 @@ fn sort_with(
     for ((pieces, field), position) in columns.into_iter().zip(schema.fields()).zip(0..) {
         let column = whole(&pieces)?;
         drop(pieces);
-        let recoded = if key.contains(&position) { None } else { recode(&column) };
+        let recoded = if key.contains(&position) { None } else { recode(position, &column) };
         sorted.push((field.name(), take(&recoded.unwrap_or(column), &order, None)?, true));
     }
     Ok(RecordBatch::try_from_iter_with_nullable(sorted)?)

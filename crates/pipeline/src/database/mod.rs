@@ -30,6 +30,7 @@ pub struct SourceColumn {
     pub kind: ColumnType,
     /// Of a number or of a time's seconds, where the database would round to them.
     pub places: Option<u32>,
+    pub is_in_primary_key: bool,
 }
 
 pub struct Read<'a> {

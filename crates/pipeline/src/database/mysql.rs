@@ -55,39 +55,41 @@ impl MySql {
             table.split_once('.').map_or((None, table), |(schema, table)| (Some(schema), table));
         let columns = sqlx::query_as(
             "SELECT CAST(column_name AS CHAR), CAST(data_type AS CHAR), CAST(column_type AS CHAR),
-                    CAST(coalesce(numeric_precision, 0) AS SIGNED), CAST(coalesce(numeric_scale, 0) AS SIGNED)
+                    CAST(coalesce(numeric_precision, 0) AS SIGNED), CAST(coalesce(numeric_scale, 0) AS SIGNED),
+                    CAST(column_key = 'PRI' AS SIGNED)
              FROM information_schema.columns WHERE table_schema = coalesce(?, database()) AND table_name = ? ORDER BY ordinal_position",
         );
-        let columns: Vec<(String, String, String, i64, i64)> =
+        let columns: Vec<(String, String, String, i64, i64, i64)> =
             columns.bind(schema).bind(table).fetch_all(&mut self.connection).await?;
-        let described = columns.into_iter().map(|(name, family, native, digits, places)| {
-            let kind = match family.as_str() {
-                "bigint" if native.contains("unsigned") => ColumnType::Decimal(38, 0),
-                "bit" if digits == 64 => ColumnType::Decimal(38, 0),
-                // `BOOLEAN` is only a name for `tinyint(1)`, which may well hold a 2.
-                "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" | "bit" => {
-                    ColumnType::Int
-                }
-                "decimal" => ColumnType::decimal_holding(digits as u32, places as u32)
-                    .unwrap_or(ColumnType::Text),
-                "float" | "double" => ColumnType::Float,
-                "date" => ColumnType::Date,
-                "datetime" | "timestamp" => ColumnType::Timestamp,
-                _ => ColumnType::Text,
-            };
-            let places = match kind {
-                ColumnType::Timestamp => Some(
-                    native
-                        .split(['(', ')'])
-                        .nth(1)
-                        .and_then(|places| places.parse().ok())
-                        .unwrap_or(0),
-                ),
-                ColumnType::Int | ColumnType::Decimal(..) => Some(places as u32),
-                _ => None,
-            };
-            SourceColumn { name, native, kind, places }
-        });
+        let described =
+            columns.into_iter().map(|(name, family, native, digits, places, is_key)| {
+                let kind = match family.as_str() {
+                    "bigint" if native.contains("unsigned") => ColumnType::Decimal(38, 0),
+                    "bit" if digits == 64 => ColumnType::Decimal(38, 0),
+                    // `BOOLEAN` is only a name for `tinyint(1)`, which may well hold a 2.
+                    "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" | "bit" => {
+                        ColumnType::Int
+                    }
+                    "decimal" => ColumnType::decimal_holding(digits as u32, places as u32)
+                        .unwrap_or(ColumnType::Text),
+                    "float" | "double" => ColumnType::Float,
+                    "date" => ColumnType::Date,
+                    "datetime" | "timestamp" => ColumnType::Timestamp,
+                    _ => ColumnType::Text,
+                };
+                let places = match kind {
+                    ColumnType::Timestamp => Some(
+                        native
+                            .split(['(', ')'])
+                            .nth(1)
+                            .and_then(|places| places.parse().ok())
+                            .unwrap_or(0),
+                    ),
+                    ColumnType::Int | ColumnType::Decimal(..) => Some(places as u32),
+                    _ => None,
+                };
+                SourceColumn { name, native, kind, places, is_in_primary_key: is_key == 1 }
+            });
         Ok(described.collect())
     }
 

@@ -68,14 +68,16 @@ impl Sqlite {
     }
 
     async fn columns(&mut self, table: &str) -> Result<Vec<SourceColumn>> {
-        let columns =
-            sqlx::query_as("SELECT name, upper(type) FROM pragma_table_xinfo(?) WHERE hidden <> 1")
-                .bind(table);
-        let columns: Vec<(String, String)> = columns.fetch_all(&mut self.0).await?;
+        let columns = sqlx::query_as(
+            "SELECT name, upper(type), pk > 0 FROM pragma_table_xinfo(?) WHERE hidden <> 1",
+        )
+        .bind(table);
+        let columns: Vec<(String, String, bool)> = columns.fetch_all(&mut self.0).await?;
         Ok(columns
             .into_iter()
-            .map(|(name, native)| SourceColumn {
+            .map(|(name, native, is_in_primary_key)| SourceColumn {
                 name,
+                is_in_primary_key,
                 kind: kind_of(&native),
                 native,
                 places: None,

@@ -89,3 +89,17 @@ pub(super) fn choose(
         chosen.into_iter().map(|(name, kind, source)| ((name, kind), source)).unzip();
     Ok((Arc::new(table.with_columns(kinds, None)?), sources))
 }
+
+/// Whether the source has one row at most for the table's key, whatever its account. Then a row that
+/// comes with another account has moved, and its old account must not go on seeing it.
+pub(super) fn key_spans_accounts(table: &Table, described: &[SourceColumn]) -> bool {
+    let is_in_own_key = |column: &SourceColumn| {
+        let mut key = table.key.iter().filter(|name| Some(*name) != table.account.as_ref());
+        key.any(|name| {
+            let headers = table.columns.get(name).map(|own| &own.from[..]).unwrap_or_default();
+            *name == own_name(&column.name) || headers.contains(&column.name)
+        })
+    };
+    let mut primary = described.iter().filter(|column| column.is_in_primary_key).peekable();
+    primary.peek().is_some() && primary.all(is_in_own_key)
+}

@@ -20,6 +20,7 @@ impl Context<'_> {
             .map_err(in_source)?;
         let described = self.wait(source.describe(&step.table)).map_err(in_source)?;
         let stored = self.lake.stored(self.table(&step.into)?)?;
+        let key_spans_accounts = columns::key_spans_accounts(&stored.table, &described);
         let (table, columns) =
             columns::choose(step, described, &stored, self.parameters.full).map_err(in_source)?;
         let cursor = step.cursor.as_ref().map(|name| {
@@ -80,15 +81,9 @@ impl Context<'_> {
             if replaces { LoadMode::Replace } else { LoadMode::Upsert },
             format!("sync of {}", step.table),
         );
-        let outcome = self.lake.write(&Write {
-            deleted: None,
-            table: &table,
-            zone: &self.project().timezone,
-            mode,
-            day: None,
-            what,
-            rows: &rows,
-        })?;
+        let outcome = self
+            .lake
+            .write(&Write { key_spans_accounts, ..Write::new(&table, mode, what, &rows) })?;
         Ok(Done {
             note: cursor.map(|_| if is_whole { "read whole" } else { "incremental" }.to_owned()),
             ..Done::of(outcome)

@@ -110,6 +110,7 @@ impl Planner {
     pub fn sql(&self, project: &Project, query: &Query) -> Result<QueryResult> {
         let (pins, parameters, query) =
             (Pins { as_of: query.as_of, ..Default::default() }, &query.parameters, &query.text);
+        shukei_expr::check_depth(query).map_err(ReportError::Refused)?;
         let config = SessionConfig::new()
             .with_information_schema(true)
             .set_bool("datafusion.sql_parser.parse_float_as_decimal", true);

@@ -36,7 +36,10 @@ pub(crate) fn routes() -> Router<Service> {
         .route(&at("remove"), post(remove))
         .route(&at("download"), post(download))
         .route(&at("getReportFields"), post(get_report_fields))
-        .route("/api/{*rest}", post(async || Code::UrlNotFound.with_status(StatusCode::NOT_FOUND)))
+        .route(
+            "/api/{version}/{*rest}",
+            post(async || Code::UrlNotFound.with_status(StatusCode::NOT_FOUND)),
+        )
 }
 
 /// A call whose token is good and whose body is JSON.

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
-use shukei_jobs::JobId;
+use shukei_jobs::JobRecord;
 
 use crate::reports::Report;
 use crate::{Download, Result, Service, ServiceError};
@@ -27,14 +27,19 @@ impl Service {
             format!(
                 "{}/v1/links/{}",
                 url.trim_end_matches('/'),
-                self.token(report.job.id, expires.as_second()).await?
+                self.token(&report.job, expires.as_second()).await?
             ),
             expires,
         )))
     }
 
-    async fn token(&self, id: JobId, expires: i64) -> Result<String> {
-        let signature = self.sign(&format!("link {id} {expires}")).await?;
+    /// After a backup is restored, ids are given out again, so the id alone must not open a report.
+    async fn token(
+        &self,
+        JobRecord { id, created_at, .. }: &JobRecord,
+        expires: i64,
+    ) -> Result<String> {
+        let signature = self.sign(&format!("link {id} {created_at} {expires}")).await?;
         Ok(format!("{id}.{expires}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature)))
     }
 
@@ -44,13 +49,14 @@ impl Service {
         let mut numbers = token.split('.').map(|part| part.parse::<i64>().ok());
         let (id, expires) =
             numbers.next().flatten().zip(numbers.next().flatten()).ok_or_else(gone)?;
+        let job = self.jobs.get(id).await?.ok_or_else(gone)?;
         // Hashes are compared, so that the time taken tells nothing of the right signature.
-        if Sha256::digest(self.token(id, expires).await?) != Sha256::digest(token)
+        if Sha256::digest(self.token(&job, expires).await?) != Sha256::digest(token)
             || expires < self.clock.now().as_second()
         {
             return Err(gone());
         }
-        let owner = self.jobs.get(id).await?.ok_or_else(gone)?.owner;
+        let owner = job.owner;
         let caller = self.callers([owner].into_iter()).await?.remove(&owner).ok_or_else(gone)?;
         self.count_request(&caller)?;
         self.download_as(

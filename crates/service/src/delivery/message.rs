@@ -13,9 +13,14 @@ pub(crate) fn our_fault(error: impl Into<ServiceError>) -> DeliveryError {
 }
 
 impl Service {
-    /// The same on every try, and different in every deployment.
-    pub(crate) async fn message_id(&self, job: JobId) -> Result<String, DeliveryError> {
-        let signature = self.sign(&format!("message {job}")).await.map_err(our_fault)?;
+    /// The same on every try, and different in every deployment. `about` tells the job from one that
+    /// had its id before a backup was restored.
+    pub(crate) async fn message_id(
+        &self,
+        job: JobId,
+        about: impl std::fmt::Display,
+    ) -> Result<String, DeliveryError> {
+        let signature = self.sign(&format!("message {job} {about}")).await.map_err(our_fault)?;
         Ok(format!(
             "msg_{job}_{}",
             signature[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>()
@@ -46,7 +51,7 @@ impl Service {
                 .await?;
             }
         }
-        mailer.send(&parcel.to, &self.message_id(job).await?, letter).await
+        mailer.send(&parcel.to, &self.message_id(job, report.job.created_at).await?, letter).await
     }
 
     /// Attaches the file, or links to it if it is over `most_bytes`.
@@ -121,7 +126,7 @@ impl Service {
             .send(
                 &parcel.to,
                 &secret,
-                &self.message_id(job).await?,
+                &self.message_id(job, report.job.created_at).await?,
                 body.to_string(),
                 self.clock.now(),
             )

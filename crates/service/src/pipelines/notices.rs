@@ -128,7 +128,7 @@ impl Service {
     async fn send_notice(&self, job: &Job) -> Result<(), DeliveryError> {
         let Addressed { to, is_mail, notice } =
             serde_json::from_str(&job.payload).map_err(our_fault)?;
-        let (settings, id) = (self.settings(), self.message_id(job.id).await?);
+        let (settings, id) = (self.settings(), self.message_id(job.id, &job.payload).await?);
         if is_mail {
             return settings.mailer()?.send(&to, &id, notice.letter()).await;
         }

@@ -62,27 +62,24 @@ impl Schedule {
 impl Service {
     /// The caller's own of that name, or else the one of that id that it may manage.
     async fn find_schedule(&self, caller: &Caller, name: &str) -> Result<Schedule> {
-        let mut found = self
-            .db
-            .read_one(
-                Schedule::select()
-                    .then("WHERE owner = ? AND name = ?")
-                    .bind(caller.owner)
-                    .bind(name),
-            )
-            .await?;
-        if let (None, Ok(id)) = (&found, name.parse::<i64>()) {
-            found = self
-                .db
-                .read_one(
-                    Schedule::select()
-                        .then("WHERE id = ?")
-                        .bind(id)
-                        .then_some("AND owner = ?", caller.only_own()),
-                )
-                .await?;
+        let named = |owner: i64| {
+            Schedule::select().then("WHERE owner = ? AND name = ?").bind(owner).bind(name)
+        };
+        let numbered = |id: i64| {
+            Schedule::select()
+                .then("WHERE id = ?")
+                .bind(id)
+                .then_some("AND owner = ?", caller.only_own())
+        };
+        let operators = caller.is_admin().then(|| named(Caller::OPERATOR.owner));
+        for query in [Some(named(caller.owner)), name.parse().ok().map(numbered), operators] {
+            if let Some(query) = query
+                && let Some(row) = self.db.read_one(query).await?
+            {
+                return Schedule::of(&row);
+            }
         }
-        Schedule::of(&found.ok_or_else(|| ServiceError::NotFound(format!("schedule `{name}`")))?)
+        Err(ServiceError::NotFound(format!("schedule `{name}`")))
     }
 
     async fn views(&self, schedules: Vec<Schedule>) -> Result<Vec<ScheduleView>> {

@@ -50,7 +50,13 @@ impl Service {
             let Some(name) = runner.stored_as.as_ref().filter(|_| is_current) else {
                 return service.begin(&mut runner, start).map(|()| runner);
             };
-            let stored = service.lake.storage().get(name)?;
+            let stored = service.lake.storage().get(name).map_err(|error| match error.kind() {
+                std::io::ErrorKind::NotFound => ServiceError::Broken(format!(
+                    "its checkpoint is gone; run `shukei stream replay {}`",
+                    runner.plan.name
+                )),
+                _ => error.into(),
+            })?;
             let (head, state): (Head, _) =
                 postcard::take_from_bytes(&stored).map_err(StreamError::from)?;
             runner.flow.restore(state)?;

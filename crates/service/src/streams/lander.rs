@@ -155,15 +155,7 @@ impl Service {
                 .try_for_each(|rows| push(rows.clone()))?;
             Ok(vec![(NOTE.to_owned(), last.position.into())])
         };
-        let write = Write {
-            table,
-            zone: &table.zone,
-            mode: LoadMode::Append,
-            day: None,
-            what: "events".to_owned(),
-            rows: &rows,
-            deleted: None,
-        };
+        let write = Write::new(table, LoadMode::Append, "events".to_owned(), &rows);
         Ok(self.lake.write(&write).map(drop)?)
     }
 

@@ -236,7 +236,7 @@ impl Service {
         );
         Ok(self
             .lake
-            .write(&Write { table, zone: &table.zone, mode, day: None, what, rows: &rows, deleted })
+            .write(&Write { deleted, ..Write::new(table, mode, what, &rows) })
             .map(|_| true)?)
     }
 
@@ -250,7 +250,13 @@ impl Service {
         let secret = self.webhook_key(Caller::OPERATOR.owner).await.map_err(our_fault)?;
         self.settings()
             .webhooks
-            .send(&url, &secret, &self.message_id(job.id).await?, body, self.clock.now())
+            .send(
+                &url,
+                &secret,
+                &self.message_id(job.id, &job.payload).await?,
+                body,
+                self.clock.now(),
+            )
             .await
     }
 }

@@ -53,13 +53,14 @@ impl Postgres {
     /// A domain is described as the type that it is based on.
     async fn columns(&mut self, table: &str) -> Result<Vec<SourceColumn>> {
         let columns = sqlx::query_as(
-            "SELECT attname::text, format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL), greatest(atttypmod, typtypmod)
+            "SELECT attname::text, format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL), greatest(atttypmod, typtypmod),
+             EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY (conkey))
              FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
              WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
         );
-        let columns: Vec<(String, String, i32)> =
+        let columns: Vec<(String, String, i32, bool)> =
             columns.bind(SQL.table(table)).fetch_all(&mut self.connection).await?;
-        let described = columns.into_iter().map(|(name, native, modifier)| {
+        let described = columns.into_iter().map(|(name, native, modifier, is_in_primary_key)| {
             let kind = match native.as_str() {
                 "smallint" | "integer" | "bigint" => ColumnType::Int,
                 "numeric" if modifier < 4 => ANY_NUMERIC,
@@ -79,7 +80,7 @@ impl Postgres {
                 ColumnType::Decimal(_, places) if modifier >= 4 => Some(places.into()),
                 _ => None,
             };
-            SourceColumn { name, native, kind, places }
+            SourceColumn { name, native, kind, places, is_in_primary_key }
         });
         Ok(described.collect())
     }

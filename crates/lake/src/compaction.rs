@@ -1,27 +1,21 @@
-//! Compaction and vacuum, which follow every load so that nobody has to think of them.
+//! Merges a table's runs. Like vacuum it follows every load, so that nobody has to think of it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
-use deltalake_core::operations::vacuum::VacuumMode;
 use rayon::prelude::*;
 use shukei_model::Table;
 
 use crate::commit::Change;
 use crate::sorter::{Budget, Sorter};
 use crate::writer::NewFiles;
-use crate::{DataFile, Lake, Result, Snapshot, ledger, table_folder};
+use crate::{DataFile, Lake, Result, Snapshot};
 
 /// This many runs of about one size become one, so a row is rewritten only a few times.
 const FAN_IN: usize = 4;
 const SMALLEST_TIER_ROWS: u64 = 1 << 14;
 /// Larger runs are left alone. They then hold the days of a season, and a report skips the others.
 const SETTLED_ROWS: u64 = 1 << 24;
-/// How long a replaced file stays, for the reports and loads that may still be using it. It is
-/// Delta's default, which vacuum applies to data files.
-const RETENTION: Duration = Duration::from_hours(7 * 24);
-const VACUUM_EVERY: Duration = Duration::from_hours(1);
 
 impl Lake {
     /// Compacts and vacuums the table if either is due.
@@ -67,32 +61,6 @@ impl Lake {
             what: "compaction".to_owned(),
         })
         .map(drop)
-    }
-
-    fn vacuum_if_due(&self, snapshot: &Snapshot) -> Result<()> {
-        let older_than = |time: SystemTime, age| time.elapsed().is_ok_and(|elapsed| elapsed > age);
-        let stamp = self.scratch.join(format!("{}.vacuumed", snapshot.table.name));
-        let last = stamp.metadata().and_then(|stamp| stamp.modified());
-        if snapshot.version.is_none() || last.is_ok_and(|last| !older_than(last, VACUUM_EVERY)) {
-            return Ok(());
-        }
-        // A dry run, since a real one adds two versions to the table for no change in it.
-        let vacuum = snapshot.delta.clone().vacuum().with_mode(VacuumMode::Full).with_dry_run(true);
-        let folder = table_folder(&snapshot.table);
-        for path in self.runtime.block_on(vacuum.into_future())?.1.files_deleted {
-            self.storage.delete(&format!("{folder}/{path}"))?;
-        }
-        let mut ledgers = self.storage.list(&format!("{folder}/{}", ledger::FOLDER))?;
-        ledgers.retain(|ledger| older_than(ledger.modified, RETENTION));
-        ledgers.sort_by_key(|ledger| ledger.modified);
-        // The newest of the old ones belongs to the version that stood when the retention began.
-        ledgers.pop();
-        for ledger in ledgers.iter().filter(|ledger| {
-            !snapshot.ledger_name.as_ref().is_some_and(|name| ledger.name.ends_with(name))
-        }) {
-            self.storage.delete(&ledger.name)?;
-        }
-        Ok(std::fs::write(stamp, "")?)
     }
 }
 

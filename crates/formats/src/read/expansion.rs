@@ -1,0 +1,54 @@
+//! Refuses compressed input that unpacks to far more than any real file does.
+
+use std::io::{self, Read};
+
+use shukei_model::limits::{EXPANSION, FREE_EXPANSION_BYTES};
+
+use super::Problem;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "it unpacks to over {EXPANSION} times its size, which is the limit; if it is meant to, unpack it first"
+)]
+pub(super) struct Overexpands;
+
+/// What some compressed bytes unpack to.
+pub(super) struct Unpacked<R> {
+    reader: R,
+    room: u64,
+}
+
+impl<R: Read> Unpacked<R> {
+    pub fn of(reader: R, packed_bytes: u64) -> Self {
+        Self { reader, room: packed_bytes.saturating_mul(EXPANSION) + FREE_EXPANSION_BYTES }
+    }
+}
+
+impl<R: Read> Read for Unpacked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.reader.read(buffer)?;
+        self.room =
+            self.room.checked_sub(count as u64).ok_or_else(|| io::Error::other(Overexpands))?;
+        Ok(count)
+    }
+}
+
+/// Unpacks every part, since the sizes that an archive states may be false. Damage is left for the
+/// workbook's reader to describe.
+pub(super) fn check_archive(file: std::fs::File, packed_bytes: u64) -> Result<(), Problem> {
+    let Ok(mut archive) = zip::ZipArchive::new(io::BufReader::new(file)) else { return Ok(()) };
+    let mut room = Unpacked::of(io::empty(), packed_bytes).room;
+    for index in 0..archive.len() {
+        let Ok(reader) = archive.by_index(index) else { continue };
+        let mut part = Unpacked { reader, room };
+        match io::copy(&mut part, &mut io::sink()) {
+            Err(error) if is_overexpansion(&error) => return Err(error.into()),
+            _ => room = part.room,
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn is_overexpansion(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|cause| cause.is::<Overexpands>())
+}
