@@ -193,6 +193,12 @@ def test_a_list_at_its_limit_is_served(site, members):
             | {"accounts": ["a"], "deliver": {"email": [f"{n}@example.com" for n in texts(51)]}},
             "50 addresses",
         ),
+        webhook=(
+            "/v1/reports",
+            REPORT
+            | {"accounts": ["a"], "deliver": {"webhook": "http://127.0.0.1:1/" + "p" * 2048}},
+            "2048 bytes",
+        ),
         message=("/v1/bus/notes/messages", {"bodies": ["m" * 900_001]}, "900000 bytes"),
     ),
 )
@@ -260,12 +266,20 @@ def test_deep_json_in_an_event(site):
 DEEP_SQL = cases(
     brackets=("(" * DEEP + "clicks" + ")" * DEEP,),
     calls=("abs(" * DEEP + "clicks" + ")" * DEEP,),
+    sums=("clicks" + "+1" * DEEP,),
+    casts=("clicks" + "::int" * DEEP,),
 )
 
 
 @pytest.mark.parametrize("expression", DEEP_SQL)
 def test_deep_sql_in_a_query(site, expression):
     site.admin.ask("/v1/sql", {"query": f"SELECT {expression} FROM stats"}).refuses(422, TOO_DEEP)
+
+
+def test_a_long_union(site):
+    site.admin.ask("/v1/sql", {"query": "SELECT 1" + " UNION SELECT 1" * 60_000}).refuses(
+        422, TOO_DEEP
+    )
 
 
 REFUSED_EDIT = "the edited shukei.yaml is refused, and the old one stays in force"
