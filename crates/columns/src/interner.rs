@@ -51,6 +51,9 @@ impl Interner {
     pub fn intern(&mut self, array: &dyn Array) -> Vec<u32> {
         match self.data_type {
             DataType::Int64 => self.narrow::<Int64Type>(array, |value| value),
+            DataType::Date32 if array.null_count() == 0 => {
+                self.days(array.as_primitive::<Date32Type>().values())
+            }
             DataType::Date32 => self.narrow::<Date32Type>(array, i64::from),
             DataType::Timestamp(..) => {
                 self.narrow::<TimestampMicrosecondType>(array, |value| value)
@@ -84,6 +87,16 @@ impl Interner {
         self.codes(values, array.nulls(), |this, value| {
             number_code(&mut this.narrow, &mut this.values, value)
         })
+    }
+
+    /// Rows are stored in order of their days, so a day is looked up once for all of its rows.
+    fn days(&mut self, days: &[i32]) -> Vec<u32> {
+        let mut codes = Vec::with_capacity(days.len());
+        for same in days.chunk_by(|a, b| a == b) {
+            let code = number_code(&mut self.narrow, &mut self.values, i64::from(same[0]));
+            codes.resize(codes.len() + same.len(), code);
+        }
+        codes
     }
 
     fn texts(&mut self, texts: &StringViewArray) -> Vec<u32> {

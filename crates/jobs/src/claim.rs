@@ -1,12 +1,13 @@
 //! Taking a batch, keeping it, and taking it away from a worker that has gone.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use shukei_db::{Presence, Result, Sql, Tx, sql};
 
 use crate::enqueue::Slot;
-use crate::{Job, Jobs, time_of};
+use crate::{Job, Jobs, Lane, time_of};
 
 pub const LEASE: Duration = Duration::from_secs(30);
 const LEASE_MILLIS: i64 = LEASE.as_millis() as i64;
@@ -29,16 +30,30 @@ pub struct Claim {
 /// What a worker has no room for.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Busy {
-    pub tenants: Vec<String>,
+    /// By tenant, how many batches it holds.
+    held: HashMap<String, usize>,
+    slots_per_tenant: usize,
     /// Suspects run one at a time, so that a crash points at one of them.
-    pub with_suspect: bool,
+    with_suspect: bool,
     /// Nor has any worker room for a tenant that has a batch running.
-    pub is_exclusive: bool,
+    is_exclusive: bool,
 }
 
 impl Busy {
+    pub fn with<'a>(lane: &Lane, held: impl Iterator<Item = &'a Claim>) -> Self {
+        let (slots_per_tenant, is_exclusive) = (lane.slots_per_tenant, lane.is_exclusive);
+        let mut busy = Self { slots_per_tenant, is_exclusive, ..Default::default() };
+        held.for_each(|claim| busy.hold(claim));
+        busy
+    }
+
+    fn hold(&mut self, claim: &Claim) {
+        *self.held.entry(claim.tenant.clone()).or_default() += 1;
+        self.with_suspect |= claim.suspect;
+    }
+
     fn excluded_from(&self, mut statement: Sql) -> Sql {
-        for tenant in &self.tenants {
+        for (tenant, _) in self.held.iter().filter(|(_, held)| **held >= self.slots_per_tenant) {
             statement = statement.then("AND tenant <> ?").bind(tenant.as_str());
         }
         if self.is_exclusive {
@@ -61,60 +76,50 @@ impl Jobs {
     }
 
     pub async fn claim(&self, lane: &str, worker: &str) -> Result<Option<Claim>> {
-        self.claim_unless(lane, worker, &Busy::default()).await
+        Ok(self.claim_up_to(1, lane, worker, Busy::default()).await?.pop())
     }
 
-    /// The attempt is counted, durably, before any of its jobs runs.
-    pub(crate) async fn claim_unless(
+    /// Each attempt is counted, durably, before any of its jobs runs.
+    pub(crate) async fn claim_up_to(
         &self,
+        most: usize,
         lane: &str,
         worker: &str,
-        busy: &Busy,
-    ) -> Result<Option<Claim>> {
-        let now = self.now();
-        let take = sql("UPDATE batches SET state = 'running', attempt = attempt + 1, awaits = NULL, worker = ?, started_at = ?, wake_at = ?
-             WHERE id = (SELECT id FROM batches INDEXED BY batches_by_turn WHERE lane = ? AND state <> 'running' AND wake_at <= ?");
-        let take = busy.excluded_from(
-            take.bind(worker).bind(now).bind(now + LEASE_MILLIS).bind(lane).bind(now),
-        );
-        let take = take.then(
-            "ORDER BY turn, id LIMIT 1) RETURNING id, attempt, tenant, due_at, suspect, crashes",
-        );
-        let expired = sql(CRASHED).then("AND lane = ? AND wake_at <= ?").bind(lane).bind(now);
-        let taken = self.db.write(move |tx| async move {
-            recover(&tx, expired, now).await?;
-            tx.row(take).await
+        mut busy: Busy,
+    ) -> Result<Vec<Claim>> {
+        let (now, lane, worker) = (self.now(), lane.to_owned(), worker.to_owned());
+        let taking = self.db.write(move |tx| async move {
+            let expired = sql(CRASHED).then("AND lane = ? AND wake_at <= ?");
+            recover(&tx, expired.bind(lane.as_str()).bind(now), now).await?;
+            let mut claims = Vec::new();
+            while claims.len() < most
+                && let Some(claim) = take_next(&tx, (&lane, &worker), &busy, now).await?
+            {
+                busy.hold(&claim);
+                claims.push(claim);
+            }
+            Ok(claims)
         });
-        let Some(batch) = taken.await? else { return Ok(None) };
-        let batch_id = batch.get(0)?;
-        let members = sql("SELECT id, owner, payload, attempts, failures, coalesce(resent_at, created_at) FROM jobs").then(UNFINISHED_IN_BATCH);
-        let job = |row: &shukei_db::Row| {
-            Ok(Job {
+        let mut claims: Vec<Claim> = taking.await?;
+        let members = sql("SELECT id, owner, payload, attempts, failures, coalesce(resent_at, created_at), batch_id FROM jobs
+            WHERE batch_id IN (?*) AND NOT EXISTS (SELECT 1 FROM outcomes WHERE job_id = id) ORDER BY id");
+        for row in
+            self.db.read(members.bind_list(claims.iter().map(|claim| claim.batch_id))).await?
+        {
+            let job = Job {
                 id: row.get(0)?,
                 owner: row.get(1)?,
                 payload: row.get(2)?,
                 attempts: row.get(3)?,
                 failures: row.get(4)?,
                 sent_at: time_of(row.get(5)?),
-            })
-        };
-        Ok(Some(Claim {
-            jobs: self
-                .db
-                .read(members.bind(batch_id))
-                .await?
-                .iter()
-                .map(job)
-                .collect::<Result<_>>()?,
-            batch_id,
-            attempt: batch.get(1)?,
-            lane: lane.to_owned(),
-            tenant: batch.get(2)?,
-            due_at: batch.get::<Option<i64>>(3)?.map(time_of),
-            started_at: time_of(now),
-            suspect: batch.get(4)?,
-            crashes: batch.get(5)?,
-        }))
+            };
+            let batch_id: i64 = row.get(6)?;
+            if let Some(claim) = claims.iter_mut().find(|claim| claim.batch_id == batch_id) {
+                claim.jobs.push(job);
+            }
+        }
+        Ok(claims)
     }
 
     /// Extends the lease, and says whether it was still held.
@@ -166,6 +171,33 @@ impl Jobs {
             .await
             .map(|()| self.announce_work())
     }
+}
+
+/// The batch whose turn it is, as yet without its jobs.
+async fn take_next(
+    tx: &Tx,
+    (lane, worker): (&str, &str),
+    busy: &Busy,
+    now: i64,
+) -> Result<Option<Claim>> {
+    let take = sql("UPDATE batches SET state = 'running', attempt = attempt + 1, awaits = NULL, worker = ?, started_at = ?, wake_at = ?
+         WHERE id = (SELECT id FROM batches INDEXED BY batches_by_turn WHERE lane = ? AND state <> 'running' AND wake_at <= ?");
+    let take = busy
+        .excluded_from(take.bind(worker).bind(now).bind(now + LEASE_MILLIS).bind(lane).bind(now));
+    let take = take
+        .then("ORDER BY turn, id LIMIT 1) RETURNING id, attempt, tenant, due_at, suspect, crashes");
+    let Some(batch) = tx.row(take).await? else { return Ok(None) };
+    Ok(Some(Claim {
+        jobs: Vec::new(),
+        batch_id: batch.get(0)?,
+        attempt: batch.get(1)?,
+        lane: lane.to_owned(),
+        tenant: batch.get(2)?,
+        due_at: batch.get::<Option<i64>>(3)?.map(time_of),
+        started_at: time_of(now),
+        suspect: batch.get(4)?,
+        crashes: batch.get(5)?,
+    }))
 }
 
 impl Claim {

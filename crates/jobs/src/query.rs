@@ -109,7 +109,7 @@ impl Jobs {
         // Each state is found through the index that is small for it.
         let in_state = match filter.state {
             // Most have succeeded, so the newest are read until there are enough, and nothing is sorted.
-None | Some(State::Succeeded) => "AND coalesce(o.state, '') = ?",
+            None | Some(State::Succeeded) => "AND coalesce(o.state, '') = ?",
             Some(State::Dead | State::Cancelled) => {
                 "AND j.id IN (SELECT job_id FROM outcomes WHERE state <> 'succeeded' AND state = ?)"
             }

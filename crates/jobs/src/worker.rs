@@ -119,18 +119,12 @@ impl Worker {
             let mut deadline = None;
             if held.len() < lane.slots {
                 match self.claim_if_due(&lane, &held).await.inspect(|_| doorbell.answered()) {
-                    Ok(Ok(claim)) => {
-                        let claim = Arc::new(claim);
-                        held.insert(
-                            tasks
-                                .spawn(self.clone().see_through(
-                                    lane.clone(),
-                                    claim.clone(),
-                                    stop.clone(),
-                                ))
-                                .id(),
-                            claim,
-                        );
+                    Ok(Ok(claims)) => {
+                        for claim in claims.into_iter().map(Arc::new) {
+                            let working =
+                                self.clone().see_through(lane.clone(), claim.clone(), stop.clone());
+                            held.insert(tasks.spawn(working).id(), claim);
+                        }
                         continue;
                     }
                     Ok(Err(next)) => {
@@ -156,31 +150,22 @@ impl Worker {
         Ok(())
     }
 
-    /// A claim, or else when to look again.
+    /// Some claims, or else when to look again.
     async fn claim_if_due(
         &self,
         lane: &Lane,
         held: &HashMap<tokio::task::Id, Arc<Claim>>,
-    ) -> Result<Result<Claim, Option<jiff::Timestamp>>> {
-        let holds = |tenant: &String| held.values().filter(|claim| claim.tenant == *tenant).count();
-        let mut tenants: Vec<String> = held
-            .values()
-            .map(|claim| &claim.tenant)
-            .filter(|tenant| holds(tenant) >= lane.slots_per_tenant)
-            .cloned()
-            .collect();
-        tenants.sort();
-        tenants.dedup();
-        let busy = Busy {
-            tenants,
-            is_exclusive: lane.is_exclusive,
-            with_suspect: held.values().any(|claim| claim.suspect),
-        };
+    ) -> Result<Result<Vec<Claim>, Option<jiff::Timestamp>>> {
+        let busy = Busy::with(lane, held.values().map(AsRef::as_ref));
         let deadline = self.jobs.next_deadline(lane.name, &busy).await?;
         if deadline.is_none_or(|deadline| deadline > self.jobs.clock.now()) {
             return Ok(Err(deadline));
         }
-        Ok(self.jobs.claim_unless(lane.name, self.presence.name(), &busy).await?.ok_or(deadline))
+        let claims = self
+            .jobs
+            .claim_up_to(lane.slots - held.len(), lane.name, self.presence.name(), busy)
+            .await?;
+        Ok(if claims.is_empty() { Err(deadline) } else { Ok(claims) })
     }
 
     async fn see_through(self, lane: Arc<Lane>, claim: Arc<Claim>, stop: CancellationToken) {

@@ -61,9 +61,20 @@ impl Snapshot {
         &self,
         selection: &Selection,
         columns: &SchemaRef,
+        each: impl FnMut(&AccountId, RecordBatch) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.scan_some(selection, columns, || true, each)
+    }
+
+    /// The same, asking before each row group whether to read it. Threads can divide a scan so.
+    pub fn scan_some<E: From<LakeError>>(
+        &self,
+        selection: &Selection,
+        columns: &SchemaRef,
+        takes_next: impl FnMut() -> bool,
         mut each: impl FnMut(&AccountId, RecordBatch) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.scan_batches(selection, columns, |batch, stretches| {
+        self.scan_groups(selection, columns, takes_next, |batch, stretches| {
             stretches
                 .iter()
                 .try_for_each(|(account, rows)| each(account, batch.slice(rows.start, rows.len())))
@@ -87,16 +98,42 @@ impl Snapshot {
         Ok(())
     }
 
+    /// A scan gives no more rows than this. For all accounts, no file is opened to tell.
+    pub fn most_rows(&self, selection: &Selection) -> Result<usize> {
+        let mut rows = 0;
+        if selection.accounts.is_some() {
+            self.count_rows(selection, |_, count| rows += count)?;
+        } else {
+            rows = self
+                .files
+                .iter()
+                .filter(|file| selection.may_need(file))
+                .map(|file| file.rows as usize)
+                .sum();
+        }
+        Ok(rows)
+    }
+
     /// The same rows as they are decoded, each batch with its stretches.
     pub fn scan_batches<E: From<LakeError>>(
         &self,
         selection: &Selection,
         columns: &SchemaRef,
+        each: impl FnMut(RecordBatch, &[(&AccountId, Range<usize>)]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.scan_groups(selection, columns, || true, each)
+    }
+
+    fn scan_groups<E: From<LakeError>>(
+        &self,
+        selection: &Selection,
+        columns: &SchemaRef,
+        mut takes_next: impl FnMut() -> bool,
         mut each: impl FnMut(RecordBatch, &[(&AccountId, Range<usize>)]) -> Result<(), E>,
     ) -> Result<(), E> {
         for file in self.files.iter().filter(|file| selection.may_need(file)) {
             let file = file.open(&self.storage)?;
-            for group in 0..file.footer.stretches.len() {
+            for group in (0..file.footer.stretches.len()).filter(|_| takes_next()) {
                 let wanted = self.wanted_rows(&file, group, selection)?;
                 let Some((_, last)) = wanted.last() else { continue };
                 let rows = RowSelection::from_consecutive_ranges(

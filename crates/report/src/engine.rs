@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::new_null_array;
 use shukei_formats::write::RowSink;
-use shukei_lake::Lake;
+use shukei_lake::{Lake, Selection};
 use shukei_model::EngineName;
 use tokio_util::sync::CancellationToken;
 
@@ -22,6 +22,8 @@ pub enum Route {
     /// Everything that the engine can compute exactly. If Trino fails, so does the report.
     Only(EngineName),
     DataFusion,
+    /// The fast path, with even the smallest report divided between threads.
+    Threads,
 }
 
 /// Its calls block, so they belong on threads of their own.
@@ -88,6 +90,19 @@ impl Engine {
         }
     }
 
+    /// At most how many rows of facts a plan reads, alone or among others.
+    pub fn rows_to_read(&self, plan: &Plan) -> Result<usize> {
+        let mut rows = 0;
+        for table in &plan.dataset.facts {
+            let facts = plan.pins.snapshot(&self.lake, table)?;
+            rows += match plan.selection_in(table) {
+                Selection { accounts: None, .. } => facts.rows() as usize,
+                selection => facts.most_rows(&selection)?,
+            };
+        }
+        Ok(rows)
+    }
+
     /// Reaches Trino, if reports go there.
     pub fn check(&self) -> Result<()> {
         self.trino.as_ref().map_or(Ok(()), Trino::check)
@@ -143,7 +158,12 @@ impl Engine {
         if indexes.len() > 1 {
             indexes = fast_path(indexes, Limits::SHARED);
         }
-        planned.extend(indexes.into_iter().flat_map(|index| fast_path(vec![index], Limits::ALONE)));
+        let alone = if self.route == Route::Threads {
+            Limits::ALONE.always_divided()
+        } else {
+            Limits::ALONE
+        };
+        planned.extend(indexes.into_iter().flat_map(|index| fast_path(vec![index], alone)));
         for index in planned {
             each(
                 index,

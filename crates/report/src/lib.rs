@@ -22,3 +22,6 @@ pub use plan::{Plan, Scope};
 pub use planned::{Parameter, Query, QueryResult};
 pub use tables::{Pins, Tables, Versions};
 pub use trino::Trino;
+
+/// That one report or query computes on.
+const MOST_THREADS: usize = 4;

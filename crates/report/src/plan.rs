@@ -253,6 +253,16 @@ impl Plan {
         std::iter::once((self.scope.days, Shift::NONE)).chain(self.earlier)
     }
 
+    /// The report's days, with any that it is compared with, as `table` stores them.
+    pub(crate) fn times_in(&self, table: &shukei_model::Table) -> std::ops::RangeInclusive<i64> {
+        let days = self.eras().map(|(days, _)| days).fold(self.scope.days, Days::span);
+        shukei_lake::time_bounds(table, days, &self.scope.zone)
+    }
+
+    pub(crate) fn selection_in(&self, table: &shukei_model::Table) -> shukei_lake::Selection {
+        shukei_lake::Selection { accounts: self.accounts_in(table), times: self.times_in(table) }
+    }
+
     /// The report's accounts as `table` stores them, sorted. `None` is all of its rows.
     pub(crate) fn accounts_in(&self, table: &shukei_model::Table) -> Option<Vec<AccountId>> {
         let accounts = self.scope.accounts.as_ref().filter(|_| table.account.is_some())?;

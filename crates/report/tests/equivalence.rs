@@ -122,6 +122,7 @@ struct World {
     catalog: Catalog,
     fast: Engine,
     planned: Engine,
+    divided: Engine,
     lake: Arc<Lake>,
     _keep: (tempfile::TempDir, tokio::runtime::Runtime),
 }
@@ -197,6 +198,7 @@ fn world(rng: &mut StdRng) -> World {
         catalog,
         fast: Engine::new(lake.clone(), None, Route::Auto),
         planned: Engine::new(lake.clone(), None, Route::DataFusion),
+        divided: Engine::new(lake.clone(), None, Route::Threads),
         lake,
         _keep: (folder, runtime),
     }
@@ -321,6 +323,7 @@ fn check(seed: u64) {
     for ((plan, (request, scope)), together) in plans.iter().zip(&requests).zip(together) {
         let context = format!("seed {seed}: {} {scope:?}", serde_json::to_string(request).unwrap());
         assert_eq!(together, answers(&world.fast, &[plan], false)[0], "alone, {context}");
+        assert_eq!(together, answers(&world.divided, &[plan], false)[0], "divided, {context}");
         assert_eq!(together, answers(&world.planned, &[plan], true)[0], "planned, {context}");
         if request.dataset == "stats" && request.compare.is_none() && !request.totals {
             let result = world

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::delivery::{self, Courier};
 use crate::events::{self, Herald};
 use crate::pipelines::{self, Notifier, Starter, Stepper};
-use crate::reports::{self, Builder};
+use crate::reports::{self, Builder, OnDemand};
 use crate::streams::{self, Alerter};
 use crate::{Result, Service};
 
@@ -76,8 +76,7 @@ impl Service {
     /// On-demand reports have slots of their own, so a burst never queues in front of them.
     pub(crate) fn lanes(&self) -> Vec<Lane> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let builder: Arc<dyn Handler> = Arc::new(Builder(self.clone()));
-        let building = |name, slots, slots_per_tenant| Lane {
+        let building = |name, slots, slots_per_tenant, handler: Arc<dyn Handler>| Lane {
             name,
             slots,
             slots_per_tenant,
@@ -86,7 +85,7 @@ impl Service {
             first_retry: Duration::from_secs(1),
             backoff_factor: 2,
             deadline: Duration::from_hours(1),
-            handler: builder.clone(),
+            handler,
         };
         // From ten seconds to an hour between tries, for about half a day in all.
         let delivering = |name, slots, slots_per_tenant| Lane {
@@ -113,8 +112,18 @@ impl Service {
             handler,
         };
         vec![
-            building(reports::ON_DEMAND, 2 * cores + 2, cores + 1),
-            building(reports::SCHEDULED, crate::background::threads(), usize::MAX),
+            building(
+                reports::ON_DEMAND,
+                24 * cores,
+                cores + 1,
+                Arc::new(OnDemand::new(Builder(self.clone()), cores)),
+            ),
+            building(
+                reports::SCHEDULED,
+                crate::background::threads(),
+                usize::MAX,
+                Arc::new(Builder(self.clone())),
+            ),
             delivering(delivery::MAIL, Mailer::CONNECTIONS, Mailer::CONNECTIONS),
             delivering(delivery::WEBHOOK, 32, 4),
             Lane { handler: Arc::new(Herald(self.clone())), ..delivering(events::LANE, 8, 8) },

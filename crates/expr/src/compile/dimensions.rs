@@ -20,7 +20,7 @@ impl Compiler {
     ) -> Result<IndexMap<String, Dimension>, Invalid> {
         let mut dimensions = IndexMap::new();
         let of_time = self.time_dimensions(definition).map_err(at(String::new()))?;
-for (name, label, expr) in of_time.iter().cloned() {
+        for (name, label, expr) in of_time.iter().cloned() {
             if !definition.metrics.contains_key(name) {
                 let dimension =
                     self.dimension(name, label, false, expr).map_err(at(String::new()))?;
@@ -29,8 +29,12 @@ for (name, label, expr) in of_time.iter().cloned() {
         }
         for (name, declared) in &definition.dimensions {
             // As in `week: {sql: week, label: ...}`.
-let built_in = of_time.iter().find(|(own, ..)| *own == declared.sql).map(|(.., expr)| expr.clone());
-let expr = self.declared(name, &declared.sql).or_else(|unknown| built_in.ok_or(unknown));
+            let built_in = of_time
+                .iter()
+                .find(|(own, ..)| *own == declared.sql)
+                .map(|(.., expr)| expr.clone());
+            let expr =
+                self.declared(name, &declared.sql).or_else(|unknown| built_in.ok_or(unknown));
             let dimension = expr.and_then(|expr| {
                 self.dimension(name, declared.label.clone(), declared.internal, expr)
             });

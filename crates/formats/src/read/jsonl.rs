@@ -59,8 +59,10 @@ pub(super) fn scan(
             ROW_BYTES => return Err(Problem::line(line + 1, "the line is over 16 MiB")),
             _ => {}
         }
-        let lines = std::str::from_utf8(&bytes).map_err(|_| wrong_encoding(line + 1))?;
-        for text in lines.trim_end_matches(['\r', '\n']).split('\r').map(str::trim) {
+        let lines = simdutf8::basic::from_utf8(&bytes).map_err(|_| wrong_encoding(line + 1))?;
+        let (lines, mut start) = (lines.trim_end_matches(['\r', '\n']), 0);
+        for end in memchr::memchr_iter(b'\r', lines.as_bytes()).chain([lines.len()]) {
+            let text = lines[std::mem::replace(&mut start, end + 1)..end].trim();
             line += 1;
             if !text.is_empty()
                 && let Err(error) = push_object(text, line, &mut keys, &mut grid)
@@ -91,18 +93,36 @@ pub(super) fn scan(
 
 fn push_object(text: &str, line: u64, keys: &mut Keys, grid: &mut Grid) -> serde_json::Result<()> {
     let members: Members = serde_json::from_str(text)?;
+    let is_usual = |((Text(key), value), name): (&(Text, &RawValue), &String)| {
+        key == name && !(value.get().starts_with('"') && value.get().contains('\\'))
+    };
+    // Most lines have the keys of the first in their order, and no escapes, so nothing is copied.
+    if members.0.len() == keys.names.len() && members.0.iter().zip(&keys.names).all(is_usual) {
+        grid.push_row(line, members.0.iter().map(|(_, value)| unescaped_cell(value.get())));
+        return Ok(());
+    }
     let mut cells = vec![(Cow::Borrowed(""), false); keys.names.len()];
     for (usual, (Text(key), value)) in members.0.iter().enumerate() {
         let position = keys.position(key, usual, &members);
         cells.resize(keys.names.len(), Default::default());
         cells[position] = match value.get() {
-            "null" => Default::default(),
             quoted if quoted.starts_with('"') => (serde_json::from_str::<Text>(quoted)?.0, false),
-            other => (Cow::Borrowed(other), true),
+            other => {
+                let Cell { text, typed } = unescaped_cell(other);
+                (text.into(), typed)
+            }
         };
     }
     grid.push_row(line, cells.iter().map(|(text, typed)| Cell { text, typed: *typed }));
     Ok(())
+}
+
+fn unescaped_cell(json: &str) -> Cell<'_> {
+    match json.strip_prefix('"') {
+        Some(rest) => Cell { text: &rest[..rest.len() - 1], typed: false },
+        None if json == "null" => Cell { text: "", typed: false },
+        None => Cell { text: json, typed: true },
+    }
 }
 
 #[derive(serde::Deserialize)]

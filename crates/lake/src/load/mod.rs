@@ -308,16 +308,38 @@ impl Staging<'_> {
             max_bad_rows: load.options.max_bad_rows,
             has_spare_core: load.inputs.len() < rayon::current_num_threads(),
         };
+        let summary = read_into(input, options, &mut push)?;
+        feed.flush()?;
+        Ok((summary, slots, Notes::new()))
+    }
+}
+
+/// With a core to spare, reading goes on while earlier rows are sorted.
+fn read_into(
+    input: &Input,
+    options: ReadOptions,
+    push: &mut dyn FnMut(Rows) -> Result<()>,
+) -> Result<ReadSummary> {
+    /// Blocks that are read in the time that a piece takes to sort.
+    const AHEAD: usize = 48;
+    if !options.has_spare_core {
         let mut pushed = Ok(());
         let summary = read::read(input, options, &mut |rows| {
             pushed = push(rows);
             if pushed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
-        pushed?;
-        let summary = summary?;
-        feed.flush()?;
-        Ok((summary, slots, Notes::new()))
+        return pushed.and_then(|()| Ok(summary?));
     }
+    std::thread::scope(|scope| {
+        let (sender, blocks) = std::sync::mpsc::sync_channel(AHEAD);
+        let reader = scope.spawn(move || {
+            read::read(input, options, &mut |rows| {
+                sender.send(rows).map_or(ControlFlow::Break(()), ControlFlow::Continue)
+            })
+        });
+        blocks.into_iter().try_for_each(push)?;
+        Ok(reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+    })
 }
 
 /// An export that failed often has its header and nothing more.

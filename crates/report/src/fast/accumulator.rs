@@ -13,13 +13,13 @@ use datafusion::common::Result;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use foldhash::fast::RandomState;
-use hashbrown::HashSet;
+
 use shukei_expr::{Aggregate, Kernel};
 
 use super::coder::Coders;
 use super::frame::Frame;
 use super::groups::NOWHERE;
+use super::pairs::Pairs;
 
 pub(super) enum Accumulator {
     /// 128 bits hold any number of a row's values.
@@ -28,8 +28,7 @@ pub(super) enum Accumulator {
         has_value: Vec<bool>,
     },
     Count(Vec<i64>),
-    /// Each pair of a group and a value's code.
-    Distinct(HashSet<u64, RandomState>),
+    Distinct(Pairs),
     DataFusion {
         function: Arc<AggregateFunctionExpr>,
         state: Option<Box<dyn GroupsAccumulator>>,
@@ -42,7 +41,7 @@ impl Accumulator {
         match &aggregate.kernel {
             Kernel::Sum => Self::Sum { sums: Vec::new(), has_value: Vec::new() },
             Kernel::Count => Self::Count(Vec::new()),
-            Kernel::CountDistinct => Self::Distinct(HashSet::default()),
+            Kernel::CountDistinct => Self::Distinct(Pairs::default()),
             Kernel::Accumulator(function) => {
                 Self::DataFusion { function: function.clone(), state: None, partial: Vec::new() }
             }
@@ -110,9 +109,7 @@ impl Accumulator {
                     .iter()
                     .zip(coder.codes(rows))
                     .filter(|&(&group, &code)| group != NOWHERE && Some(code) != null);
-                counted.for_each(|(&group, &code)| {
-                    _ = pairs.insert(u64::from(group) << 32 | u64::from(code))
-                });
+                counted.for_each(|(&group, &code)| pairs.insert(group, code));
             }
             Self::DataFusion { function, state, .. } => {
                 let mut slice = |row_expr: usize| {
@@ -147,6 +144,29 @@ impl Accumulator {
         Ok(())
     }
 
+    /// Adds each of `other`'s groups, from group 1, to its own one of `groups`.
+    pub fn absorb(&mut self, other: &Self, groups: &[u32], last_group: usize, codes: &[u32]) {
+        let own_groups = || groups.iter().map(|&group| group as usize);
+        match (self, other) {
+            (Self::Sum { sums, has_value }, Self::Sum { sums: more, has_value: has_more }) => {
+                sums.resize(last_group + 1, 0);
+                has_value.resize(last_group + 1, false);
+                for (group, (sum, has)) in own_groups().zip(more.iter().zip(has_more).skip(1)) {
+                    sums[group] += sum;
+                    has_value[group] |= has;
+                }
+            }
+            (Self::Count(counts), Self::Count(more)) => {
+                counts.resize(last_group + 1, 0);
+                own_groups()
+                    .zip(more.iter().skip(1))
+                    .for_each(|(group, count)| counts[group] += count);
+            }
+            (Self::Distinct(pairs), Self::Distinct(more)) => pairs.absorb(more, groups, codes),
+            _ => unreachable!("only exact aggregates are divided between threads"),
+        }
+    }
+
     /// The result of each of `groups` groups. Only `for_total` can [`Accumulator::total`] follow.
     pub fn results(
         &mut self,
@@ -170,11 +190,7 @@ impl Accumulator {
                 counts.resize(groups + 1, 0);
                 Ok(Arc::new(Int64Array::from(counts[1..].to_vec())))
             }
-            Self::Distinct(pairs) => {
-                let mut counts = vec![0i64; groups];
-                pairs.iter().for_each(|pair| counts[(pair >> 32) as usize - 1] += 1);
-                Ok(Arc::new(Int64Array::from(counts)))
-            }
+            Self::Distinct(pairs) => Ok(Arc::new(Int64Array::from(pairs.counts(groups)))),
             Self::DataFusion { function, state, partial } => {
                 // Groups that only the other era of a comparison has are not known to it yet.
                 let nothing: Vec<_> = aggregate
@@ -217,13 +233,7 @@ impl Accumulator {
                 )
             }
             Self::Count(counts) => count(kept_groups().map(|position| counts[position + 1]).sum()),
-            Self::Distinct(pairs) => {
-                let codes = pairs
-                    .iter()
-                    .filter(|&pair| kept[(pair >> 32) as usize - 1])
-                    .map(|&pair| pair as u32);
-                count(codes.collect::<HashSet<u32, RandomState>>().len() as i64)
-            }
+            Self::Distinct(pairs) => count(pairs.count_of_all(kept)),
             Self::DataFusion { function, partial, .. } => {
                 let positions =
                     UInt32Array::from_iter_values(kept_groups().map(|position| position as u32));
@@ -240,7 +250,7 @@ impl Accumulator {
         match self {
             Self::Sum { sums, .. } => sums.capacity() * 17,
             Self::Count(counts) => counts.capacity() * 8,
-            Self::Distinct(pairs) => pairs.capacity() * 10,
+            Self::Distinct(pairs) => pairs.bytes(),
             Self::DataFusion { state, .. } => state.as_ref().map_or(0, |state| state.size()),
         }
     }

@@ -67,6 +67,14 @@ impl Coders {
         Self(coders)
     }
 
+    /// By row expression, its own code for each of `other`'s.
+    pub fn absorb(&mut self, other: &Self) -> Vec<Vec<u32>> {
+        let codes = |(own, other): (&mut Option<Box<Coder>>, &Option<Box<Coder>>)| {
+            Some(own.as_mut()?.interner.intern(&other.as_ref()?.interner.values_from(0)))
+        };
+        self.0.iter_mut().zip(&other.0).map(codes).map(Option::unwrap_or_default).collect()
+    }
+
     /// Asks for the codes of `rows` in the coming frame.
     pub fn want(&mut self, row_expr: usize, rows: &Range<usize>) {
         if let Some(Coder { wanted, .. }) = self.0[row_expr].as_deref_mut() {

@@ -86,6 +86,15 @@ impl<'a> Cohort<'a> {
         Ok(())
     }
 
+    /// With the groups of a cohort of the same reports, which was given other rows.
+    pub fn merged(mut self, other: Self) -> Self {
+        let codes = self.coders.absorb(&other.coders);
+        for (own, other) in self.members.iter_mut().zip(other.members) {
+            own.absorb(other, &self.coders, &codes);
+        }
+        self
+    }
+
     /// Answers its reports, each with its position in the cohort.
     pub fn finish(self, mut each: impl FnMut(usize, Result<Grouped>)) {
         for (position, member) in self.members.into_iter().enumerate() {

@@ -104,20 +104,9 @@ impl<'a> Member<'a> {
             self.keys.iter().map(|&key| (coders[key].codes(rows), coders[key].interner.len())),
         );
 
-        let (mut first_rows, mut known) = (Vec::new(), self.groups as u32);
-        for (row, &group) in groups.iter().enumerate() {
-            if group > known {
-                known = group;
-                first_rows.push(row);
-            }
-        }
-        self.groups = known as usize;
-        if known == NOWHERE {
+        self.note_new_groups(&groups, |dimension| coders[dimension].codes(rows));
+        if self.groups == NOWHERE as usize {
             return Ok(());
-        }
-        for (&dimension, group_codes) in self.plan.dimensions.iter().zip(&mut self.group_codes) {
-            let codes = coders[dimension].codes(rows);
-            group_codes.extend(first_rows.iter().map(|&row| codes[row]));
         }
         for (aggregate, accumulator) in &mut self.accumulators {
             let aggregate = &self.plan.dataset.aggregates[*aggregate];
@@ -126,6 +115,50 @@ impl<'a> Member<'a> {
             }
         }
         Ok(())
+    }
+
+    /// `codes_of` gives a dimension's code for each of `groups`.
+    fn note_new_groups<'c>(&mut self, groups: &[u32], codes_of: impl Fn(usize) -> &'c [u32]) {
+        let (mut first_rows, mut known) = (Vec::new(), self.groups as u32);
+        for (row, &group) in groups.iter().enumerate() {
+            if group > known {
+                known = group;
+                first_rows.push(row);
+            }
+        }
+        self.groups = known as usize;
+        for (&dimension, group_codes) in self.plan.dimensions.iter().zip(&mut self.group_codes) {
+            let codes = codes_of(dimension);
+            group_codes.extend(first_rows.iter().map(|&row| codes[row]));
+        }
+    }
+
+    /// Adds the groups of `other`, for whose codes `codes` has this one's, by row expression.
+    pub fn absorb(&mut self, mut other: Self, coders: &Coders, codes: &[Vec<u32>]) {
+        let dimensions = &self.plan.dimensions;
+        for (&dimension, theirs) in dimensions.iter().zip(&mut other.group_codes) {
+            theirs.iter_mut().for_each(|code| *code = codes[dimension][*code as usize]);
+        }
+        let codes_of = |dimension| {
+            let position = dimensions.iter().position(|&own| own == dimension);
+            &other.group_codes[position.expect("only dimensions are asked for")][..]
+        };
+        let mut groups = vec![1; other.groups];
+        self.combinations.number(
+            &mut groups,
+            self.keys.iter().map(|&key| (codes_of(key), coders[key].interner.len())),
+        );
+        self.note_new_groups(&groups, codes_of);
+        for ((aggregate, own), (_, theirs)) in self.accumulators.iter_mut().zip(&other.accumulators)
+        {
+            let argument = self.plan.dataset.aggregates[*aggregate].call.arguments.first();
+            own.absorb(
+                theirs,
+                &groups,
+                self.groups,
+                argument.map_or(&[], |&argument| &codes[argument]),
+            );
+        }
     }
 
     /// Counting what finishing the report will take.

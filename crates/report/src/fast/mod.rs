@@ -13,25 +13,39 @@ mod frame;
 mod groups;
 mod lookup;
 mod member;
+mod pairs;
 mod pass;
+mod shards;
 
 pub(crate) use finish::Grouped;
 pub(crate) use lookup::Lookups;
 use pass::Pass;
+use shards::Shards;
 use shukei_expr::Kernel;
 
 use crate::{Plan, Result, Tables};
 
-/// Bytes of grouping state.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Limits {
+    /// Bytes of grouping state.
     cohort: usize,
     all: usize,
+    /// Fewer are grouped sooner than a thread is started and its groups are merged.
+    rows_per_thread: usize,
 }
 
 impl Limits {
-    pub const SHARED: Self = Self { cohort: 32 << 20, all: 64 << 20 };
-    pub const ALONE: Self = Self { cohort: 64 << 20, all: 64 << 20 };
+    pub const SHARED: Self = Self { cohort: 32 << 20, ..Self::ALONE };
+    pub const ALONE: Self = Self { cohort: 64 << 20, all: 64 << 20, rows_per_thread: 1 << 17 };
+
+    pub fn always_divided(self) -> Self {
+        Self { rows_per_thread: 1, ..self }
+    }
+
+    /// A report that fills a quarter of its room with a sixteenth of its rows will not fit either.
+    fn room(bytes: usize, rows_seen: usize, rows_left: usize) -> usize {
+        if rows_seen * 16 < rows_left { bytes / 4 } else { bytes }
+    }
 }
 
 /// Calls `each` for the plans that it can answer, all of one dataset, and returns the others.
@@ -50,6 +64,16 @@ pub(crate) fn run(
     let mut handed_back: Vec<usize> =
         plans.extract_if(.., |(_, plan)| needs_planner(plan)).map(|(index, _)| index).collect();
     if plans.is_empty() {
+        return handed_back;
+    }
+    if let [(index, plan)] = plans[..]
+        && let Ok(Some(shards)) = Shards::of(plan, tables, limits)
+    {
+        match shards.gather(lookups, limits) {
+            Ok(Some(cohort)) => cohort.finish(|_, grouped| each(index, grouped)),
+            Ok(None) => handed_back.push(index),
+            Err(error) => each(index, Err(error)),
+        }
         return handed_back;
     }
     let mut pass = Pass::new(&plans, limits, each);

@@ -9,7 +9,7 @@ use arrow::array::RecordBatch;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use shukei_lake::{AccountId, LakeError, Selection, Snapshot, time_bounds};
+use shukei_lake::{AccountId, LakeError, Selection, Snapshot};
 
 use super::cohort::Cohort;
 use super::frame::FactLayout;
@@ -62,13 +62,9 @@ impl Audience {
                     .for_each(|account| by_account.entry(account).or_default().push(number)),
                 None => of_everyone.push(number),
             }
-            let ranges = seat.plans.iter().flat_map(|(_, plan)| plan.eras()).map(|(days, _)| days);
-            let times = time_bounds(
-                &snapshot.table,
-                ranges.fold(plan.scope.days, shukei_model::Days::span),
-                &plan.scope.zone,
-            );
-            (first, last) = (first.min(*times.start()), last.max(*times.end()));
+            for times in seat.plans.iter().map(|(_, plan)| plan.times_in(&snapshot.table)) {
+                (first, last) = (first.min(*times.start()), last.max(*times.end()));
+            }
         }
         let accounts = of_everyone.is_empty().then(|| sorted(by_account.keys().cloned()));
         Self { selection: Selection { accounts, times: first..=last }, by_account, of_everyone }
@@ -79,14 +75,20 @@ impl Audience {
     }
 }
 
-enum Stop {
+pub(super) enum Stop {
     Failed(ReportError),
     NobodyLeft,
 }
 
+impl Stop {
+    pub fn failed(error: impl Into<ReportError>) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
 impl From<LakeError> for Stop {
     fn from(error: LakeError) -> Self {
-        Self::Failed(error.into())
+        Self::failed(error)
     }
 }
 
@@ -133,8 +135,7 @@ impl<'a> Pass<'a> {
                 &audience.selection,
                 &Arc::new(facts.schema.project(&columns)?),
                 |account, rows| {
-                    let rows =
-                        layout.in_time_order(rows).map_err(|error| Stop::Failed(error.into()))?;
+                    let rows = layout.in_time_order(rows).map_err(Stop::failed)?;
                     audience.of(account).for_each(|seat| self.feed(seat, &layout, account, &rows));
                     if self.unsettled == 0 { Err(Stop::NobodyLeft) } else { Ok(()) }
                 },
@@ -159,11 +160,8 @@ impl<'a> Pass<'a> {
         }
         let State::Active(cohort) = &mut seat.state else { return };
         self.bytes -= cohort.bytes();
-        let mut room = self.limits.cohort.min(self.limits.all.saturating_sub(self.bytes));
-        // One that fills a quarter of its room with a sixteenth of its rows will not fit either.
-        if seat.rows_seen * 16 < seat.rows_left {
-            room /= 4;
-        }
+        let room = self.limits.cohort.min(self.limits.all.saturating_sub(self.bytes));
+        let room = Limits::room(room, seat.rows_seen, seat.rows_left);
         // Another report's rows may be what failed, so the verdict is left to a run alone.
         if cohort.add(layout, account, rows).is_err() || cohort.bytes() > room {
             seat.state = State::HandedBack;

@@ -20,13 +20,13 @@ use shukei_lake::{Lake, Selection};
 use shukei_model::{Invalid, Project};
 use tokio::runtime::{Handle, Runtime};
 
-use crate::{Pins, ReportError, Result};
+use crate::{MOST_THREADS, Pins, ReportError, Result};
 
 /// What the sorts of a report hold between them before they spill, and likewise its groupings.
 const REPORT_BYTES: usize = 16 << 20;
 /// Ad hoc SQL is the operator's own, and may hold more.
 const SQL_BYTES: usize = 512 << 20;
-const MOST_THREADS: usize = 4;
+
 /// How many spill files are merged at once, each with a batch in memory.
 const MERGE_FAN_IN: usize = 16;
 pub(crate) const BATCH_ROWS: usize = 2048;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Result, project_schema};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Result, Statistics, project_schema};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
@@ -20,20 +21,22 @@ pub(super) struct SnapshotTable {
     schema: SchemaRef,
     store: ObjectStoreUrl,
     files: Vec<PartitionedFile>,
+    rows: usize,
 }
 
 impl SnapshotTable {
     /// It holds the files that `selection` may need. Choosing rows is left to the query.
     pub fn new(snapshot: &Snapshot, selection: &Selection) -> Result<Self> {
-        let (storage, mut files) = (&snapshot.storage, Vec::new());
+        let (storage, mut files, mut rows) = (&snapshot.storage, Vec::new(), 0);
         for file in snapshot.files.iter().filter(|file| selection.may_need(file)) {
             let mut listed = PartitionedFile::new("", file.size);
             listed.object_meta.location =
                 object_store::path::Path::from_url_path(storage.url(&file.object).path())?;
             files.push(listed);
+            rows += file.rows as usize;
         }
         let store = ObjectStoreUrl::parse(&storage.url("")[..url::Position::BeforePath])?;
-        Ok(Self { schema: snapshot.schema.clone(), store, files })
+        Ok(Self { schema: snapshot.schema.clone(), store, files, rows })
     }
 }
 
@@ -57,6 +60,9 @@ impl TableProvider for SnapshotTable {
         if self.files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(project_schema(&self.schema, projection)?)));
         }
+        // With these, a join holds its smaller side in memory, whichever way round it is written.
+        let statistics =
+            Statistics::new_unknown(&self.schema).with_num_rows(Precision::Inexact(self.rows));
         let config = FileScanConfigBuilder::new(
             self.store.clone(),
             Arc::new(ParquetSource::new(self.schema.clone())),
@@ -64,6 +70,7 @@ impl TableProvider for SnapshotTable {
         .with_file_groups(
             FileGroup::new(self.files.clone()).split_files(state.config().target_partitions()),
         )
+        .with_statistics(statistics)
         .with_projection_indices(projection.cloned())?
         .with_limit(limit);
         Ok(DataSourceExec::from_data_source(config.build()))

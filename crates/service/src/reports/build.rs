@@ -26,13 +26,23 @@ pub(super) const WAITING: &str = "complete data for";
 /// An order that cannot be read may be a newer release's, so for this long it is left to other workers.
 const UPGRADE_TIME: Duration = Duration::from_hours(1);
 
+/// A report that reads this many takes a few milliseconds.
+const SMALL_ROWS: usize = 100_000;
+
 pub(crate) struct Builder(pub Service);
 
-#[async_trait]
-impl Handler for Builder {
-    async fn run(
+/// Which of a claim's reports are built. The others are put off.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Size {
+    Small,
+    Any,
+}
+
+impl Builder {
+    pub(super) async fn build(
         &self,
         claim: Arc<Claim>,
+        size: Size,
         abandon: CancellationToken,
     ) -> Result<Vec<Verdict>, Outage> {
         let callers = self
@@ -48,6 +58,7 @@ impl Handler for Builder {
                 service,
                 settings: &settings,
                 claim: &claim,
+                size,
                 callers,
                 abandon,
                 snapshots: HashMap::new(),
@@ -60,6 +71,17 @@ impl Handler for Builder {
             self.0.blocking(build).await
         };
         built.map_err(|error| Outage(format!("cannot store reports: {error}")))
+    }
+}
+
+#[async_trait]
+impl Handler for Builder {
+    async fn run(
+        &self,
+        claim: Arc<Claim>,
+        abandon: CancellationToken,
+    ) -> Result<Vec<Verdict>, Outage> {
+        self.build(claim, Size::Any, abandon).await
     }
 
     fn follow_ups(&self, claim: &Claim, verdicts: &[Verdict]) -> Vec<NewBatch> {
@@ -86,6 +108,7 @@ struct Batch<'a> {
     service: &'a Service,
     settings: &'a Settings,
     claim: &'a Claim,
+    size: Size,
     callers: HashMap<i64, Caller>,
     abandon: CancellationToken,
     /// By table, for telling whether days are complete.
@@ -125,6 +148,10 @@ impl Batch<'_> {
         let plans: Vec<&Plan> = ready.iter().map(|report| &report.plan).collect();
         self.service.engine.answer(&plans, &mut |index, answer| {
             let (report, start) = (&ready[index], shared.object.length());
+            if self.size == Size::Small && answer.as_ref().is_ok_and(Answer::is_large) {
+                verdicts[report.position] = Verdict::Later(Duration::ZERO);
+                return;
+            }
             let written = answer.and_then(|answer| match answer.is_large() {
                 true => self.write_alone(report, answer),
                 false => self.write(report, answer, &mut shared, ready.len() == 1, &mut outage),
@@ -167,6 +194,11 @@ impl Batch<'_> {
         let plan = order
             .plan(&self.settings.catalog, caller.audience())
             .map_err(|error| fail(error.to_string()))?;
+        let is_small =
+            || self.service.engine.rows_to_read(&plan).is_ok_and(|rows| rows <= SMALL_ROWS);
+        if self.size == Size::Small && !is_small() {
+            return Err(Verdict::Later(Duration::ZERO).into());
+        }
         if order.occurrence.is_some_and(|occurrence| !occurrence.by_hand) {
             self.check_complete(&plan, job.sent_at)?;
         }

@@ -5,6 +5,7 @@ mod build;
 mod excerpt;
 mod files;
 mod ly_ads;
+mod on_demand;
 mod order;
 mod preview;
 
@@ -15,6 +16,7 @@ pub(crate) use build::Builder;
 use jiff::Timestamp;
 use jiff::civil::Date;
 pub use ly_ads::LyReport;
+pub(crate) use on_demand::OnDemand;
 pub(crate) use order::{Occurrence, Order, Stored};
 pub(crate) use preview::PreviewTurns;
 pub use preview::PreviewView;
