@@ -13,7 +13,6 @@ from typing import Any
 
 import pandas
 import polars
-import pyarrow as pa
 import requests
 
 import product
@@ -26,13 +25,11 @@ import shukei  # noqa: E402
 FIELDS = ["day", "campaign_name", "ad_id", "ad_name", "device"]
 FIELDS += ["impressions", "clicks", "cost", "ctr", "cpc"]
 MONEY = ["cost", "ctr", "cpc"]
-PANDAS_TYPES = {name: pandas.ArrowDtype(pa.decimal128(38, 2)) for name in MONEY}
-PANDAS_TYPES["day"] = pandas.ArrowDtype(pa.date32())
+
 POLARS_TYPES = {"day": polars.Date(), **dict.fromkeys(MONEY, polars.Decimal(38, 2))}
-# Left to guess, a parser makes money a float. The `typed` ones are told what Arrow carries.
+# Left to guess, a parser makes money a float. The `typed` one is told what Arrow carries.
 CSV_PARSERS: dict[str, Callable[[bytes], Any]] = {
     "csv_pandas": lambda text: pandas.read_csv(io.BytesIO(text)),
-    "csv_pandas_typed": lambda text: pandas.read_csv(io.BytesIO(text), dtype=PANDAS_TYPES),
     "csv_pandas_pyarrow": lambda text: pandas.read_csv(
         io.BytesIO(text), engine="pyarrow", dtype_backend="pyarrow"
     ),

@@ -2,6 +2,7 @@
 
 It prints a sample each minute. A figure levels off if its highest value in the last third of the
 run is within a tenth of that in the middle third. The first third is for warming up.
+What is kept for days by default is here kept for minutes, so that an hour can show it being freed.
 """
 
 import argparse
@@ -37,6 +38,8 @@ CLICKS = """
     time: at
     key: id
     events: {horizon: 2m}
+    versions: 300
+  spend: {versions: 50}
 """
 SETTINGS = """
 retention: 2m
@@ -52,7 +55,9 @@ streams:
 LISTS = ["/v1/reports", "/v1/schedules", "/v1/jobs", "/v1/tables", "/v1/streams", "/metrics"]
 # What is kept for longer than a run lasts, by the start of the figure's name.
 KEPT = {
-    "tables": "events are rows for good, and replaced files stay for 7 days",
+    "tables/ad_stats": "its replaced files stay for 7 days",
+    "tables/clicks_mib": "events are rows for good",
+    "tables/spend_mib": "windows are rows for good",
     "database_mib": "it holds the audit trail",
     "audit": "entries stay for 400 days",
 }

@@ -96,6 +96,11 @@ CHECKS = [
 ]
 
 
+@schemathesis.serializer("application/jsonl")
+def as_lines(context, value):
+    return (value if isinstance(value, str) else json.dumps(value)).encode(errors="replace")
+
+
 @schemathesis.hook
 def before_call(context, case, kwargs):
     """Keeps the run from ending its own key, and from giving the server an address to reach."""

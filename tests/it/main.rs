@@ -16,5 +16,6 @@ mod remote;
 mod schedules;
 mod server;
 mod site;
+mod stored;
 mod streams;
 mod sync;

@@ -37,7 +37,7 @@ impl Lake {
         // Keys stay in order too, so that an upsert finds its few in few files.
         let mut order = added.order();
         order.extend(
-            crate::load::leading_column(&snapshot.table)
+            crate::data_file::leading_column(&snapshot.table)
                 .and_then(|name| added.schema.index_of(name).ok()),
         );
         let sorter =

@@ -41,6 +41,13 @@ pub(crate) struct Layout {
     pub rounds_within_minutes: bool,
 }
 
+/// The first column of the key after the account, if files' bounds on it are recorded.
+pub(crate) fn leading_column(table: &shukei_model::Table) -> Option<&str> {
+    use shukei_model::ColumnType::{Int, Text};
+    let first = table.key.iter().find(|name| Some(*name) != table.account.as_ref())?;
+    matches!(table.columns.get(first)?.kind, Int | Text).then_some(first)
+}
+
 pub struct DataFile {
     /// Within the table's folder.
     pub(crate) path: String,

@@ -213,7 +213,7 @@ fn layout(table: &Table, run: u64, rows: &RecordBatch) -> Layout {
     let rounds_within_minutes = timestamps.is_some_and(|times| {
         times.values().iter().all(|time| time.rem_euclid(60_000_000) < 59_999_500)
     });
-    let keys = crate::load::leading_column(table)
+    let keys = crate::data_file::leading_column(table)
         .filter(|&name| rows[name].null_count() == 0)
         .and_then(|name| {
             let (least, most) = match rows[name].as_string_view_opt() {

@@ -6,14 +6,15 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
+use cookie::Cookie;
 use serde::de::DeserializeOwned;
 use shukei_model::{from_json, limits};
 use shukei_service::{Caller, Service, ServiceError};
 
 use crate::problem::Problem;
-use crate::session::{self, FromConsole};
 
+pub(crate) const SESSION_COOKIE: &str = "shukei_session";
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -41,7 +42,7 @@ impl FromRequestParts<Service> for Key {
             (Some(caller), _) => caller.clone(),
             (_, Some(key)) => service.authenticate(key).await?,
             _ => {
-                let token = session::token(&parts.headers).ok_or(ServiceError::Unauthenticated)?;
+                let token = session_token(&parts.headers).ok_or(ServiceError::Unauthenticated)?;
                 FromConsole::from_request_parts(parts, service).await?;
                 service.authenticate_session(&token).await?
             }
@@ -169,4 +170,30 @@ impl FromRequestParts<Service> for Patience {
 #[into_params(parameter_in = Query)]
 pub(crate) struct InState {
     pub state: Option<shukei_jobs::State>,
+}
+
+pub(crate) fn session_token(headers: &HeaderMap) -> Option<String> {
+    let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
+    let mut cookies = lines.flat_map(Cookie::split_parse).flatten();
+    cookies.find(|cookie| cookie.name() == SESSION_COOKIE).map(|cookie| cookie.value().to_owned())
+}
+
+/// A request that no other site can have made a browser send. Such a site cannot add a header,
+/// since nothing here allows cross-origin calls.
+pub(crate) struct FromConsole;
+
+impl FromRequestParts<Service> for FromConsole {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Service) -> Answer<Self> {
+        // A download is a plain link, and the browser says whose page it was on.
+        let site = parts.headers.get("sec-fetch-site");
+        let is_own_link = site.is_none_or(|site| site == "same-origin" || site == "none");
+        if parts.headers.contains_key("x-shukei-console") || (parts.method.is_safe() && is_own_link)
+        {
+            return Ok(Self);
+        }
+        let why = "a call with the console's cookie needs the header `X-Shukei-Console: 1`";
+        Err(ServiceError::Forbidden(why.to_owned()).into())
+    }
 }

@@ -1,49 +1,19 @@
 //! `/v1/session`: the cookie that stands for a key in the console.
 
 use axum::Json;
-use axum::extract::{FromRequestParts, State};
-use axum::http::request::Parts;
+use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use cookie::{Cookie, SameSite};
 use serde::Deserialize;
-use shukei_service::{SESSION_TIME, Service, ServiceError, SessionView};
+use shukei_service::{SESSION_TIME, Service, SessionView};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::extract::{Answer, Body, Key};
-use crate::problem::Problem;
-
-const COOKIE: &str = "shukei_session";
+use crate::extract::{Answer, Body, FromConsole, Key, SESSION_COOKIE, session_token};
 
 pub(crate) fn routes() -> OpenApiRouter<Service> {
     OpenApiRouter::new().routes(routes!(sign_in, get_session, sign_out))
-}
-
-pub(crate) fn token(headers: &HeaderMap) -> Option<String> {
-    let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
-    let mut cookies = lines.flat_map(Cookie::split_parse).flatten();
-    cookies.find(|cookie| cookie.name() == COOKIE).map(|cookie| cookie.value().to_owned())
-}
-
-/// A request that no other site can have made a browser send. Such a site cannot add a header,
-/// since nothing here allows cross-origin calls.
-pub(crate) struct FromConsole;
-
-impl FromRequestParts<Service> for FromConsole {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, _: &Service) -> Answer<Self> {
-        // A download is a plain link, and the browser says whose page it was on.
-        let site = parts.headers.get("sec-fetch-site");
-        let is_own_link = site.is_none_or(|site| site == "same-origin" || site == "none");
-        if parts.headers.contains_key("x-shukei-console") || (parts.method.is_safe() && is_own_link)
-        {
-            return Ok(Self);
-        }
-        let why = "a call with the console's cookie needs the header `X-Shukei-Console: 1`";
-        Err(ServiceError::Forbidden(why.to_owned()).into())
-    }
 }
 
 #[derive(Deserialize, utoipa::ToSchema)]
@@ -65,7 +35,7 @@ async fn sign_in(
     let (token, session) = service.sign_in(key.trim()).await?;
     // TLS ends at a proxy, so only the browser knows of it.
     let origin = headers.get(header::ORIGIN);
-    let cookie = Cookie::build((COOKIE, token))
+    let cookie = Cookie::build((SESSION_COOKIE, token))
         .path("/")
         .http_only(true)
         .same_site(SameSite::Strict)
@@ -93,9 +63,9 @@ async fn sign_out(
     _: FromConsole,
     headers: HeaderMap,
 ) -> Answer<impl IntoResponse> {
-    if let Some(token) = token(&headers) {
+    if let Some(token) = session_token(&headers) {
         service.sign_out(&token).await?;
     }
-    let removal = Cookie::build(COOKIE).path("/").removal();
+    let removal = Cookie::build(SESSION_COOKIE).path("/").removal();
     Ok((StatusCode::NO_CONTENT, [(header::SET_COOKIE, removal.to_string())]))
 }

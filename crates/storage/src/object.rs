@@ -13,6 +13,7 @@ use crate::disk::{at, create_folder, folder_of, sync_folder, write_zeros};
 use crate::remote::Remote;
 
 const BUFFER_BYTES: usize = 1 << 18;
+const READ_BYTES: usize = 1 << 20;
 const REQUEST_BYTES: usize = 8 << 20;
 
 /// An object being written. Dropped before its commit, it is removed.
@@ -139,7 +140,7 @@ impl Object {
 
     /// The range in pieces, each read as it is asked for.
     pub fn chunks(self, range: Range<u64>) -> impl Iterator<Item = io::Result<Bytes>> + Send {
-        let (end, chunk) = (range.end, if self.is_remote() { REQUEST_BYTES } else { BUFFER_BYTES });
+        let (end, chunk) = (range.end, if self.is_remote() { REQUEST_BYTES } else { READ_BYTES });
         range.step_by(chunk).map(move |start| self.read(start..end.min(start + chunk as u64)))
     }
 }

@@ -72,6 +72,7 @@ impl Input {
 
     /// For a copy of a file that its sender calls `name`, or else of a pipe's content.
     pub fn sent_as(self, name: Option<String>) -> Self {
+        let name = name.filter(|name| !name.is_empty());
         let identity = name.as_deref().and_then(|name| name.rsplit(['/', '\\']).next());
         Self {
             identity: identity.map(str::to_owned),

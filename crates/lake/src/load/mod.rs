@@ -6,26 +6,24 @@ mod keys;
 mod new_keys;
 mod overlap;
 mod rows;
+mod staging;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::slots::Slots;
-use admission::{Admission, Admitted, Content};
-use arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, new_null_array};
+use admission::{Admission, Admitted};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use new_keys::NewKeys;
-pub(crate) use new_keys::leading_column;
 use overlap::Overlaps;
 use rayon::prelude::*;
 pub use rows::{Notes, Push, Write};
-use shukei_formats::read::{self, Input, ReadOptions, ReadSummary, Rows};
+use shukei_formats::read::{Input, ReadSummary};
 use shukei_model::{LoadMode, OnChange, Table, Zone};
+use staging::Staging;
 
 use crate::commit::Change;
-use crate::ledger::SOURCE_COLUMN;
+use crate::slots::Slots;
 use crate::sorter::{self, Budget, Sorter};
 use crate::writer::NewFiles;
 use crate::{Lake, LakeError, Result, Snapshot};
@@ -237,109 +235,6 @@ fn staged_schema(stored: &SchemaRef, table: &Table) -> SchemaRef {
     let line =
         (!table.key.is_empty()).then(|| Arc::new(Field::new(LINE_COLUMN, DataType::Int64, true)));
     Arc::new(Schema::new(stored.fields().iter().cloned().chain(line).collect::<Vec<_>>()))
-}
-
-/// Where a load's rows gather.
-#[derive(Clone, Copy)]
-struct Staging<'a> {
-    base: &'a Snapshot,
-    load: &'a Load<'a>,
-    schema: &'a SchemaRef,
-    sorter: &'a Sorter,
-    keys: &'a NewKeys<'a>,
-}
-
-impl Staging<'_> {
-    /// Reads one file into the sorter, and says which days of which accounts it holds.
-    fn stage(
-        &self,
-        file: &Admitted,
-        superseded: Option<&Slots>,
-    ) -> Result<(ReadSummary, Slots, Notes)> {
-        let (Self { load, schema, sorter, .. }, mut slots) = (*self, Slots::default());
-        let mut feed =
-            sorter.feed(file.id as usize, |piece| slots.add(piece, load.table, load.zone));
-        let mut push = |Rows { batch, lines }: Rows| {
-            let count = batch.num_rows();
-            self.keys.add(&batch)?;
-            load.progress.read.fetch_add(count as u64, Ordering::Relaxed);
-            let extra = schema.fields()[batch.num_columns()..].iter().map(|field| {
-                match field.name().as_str() {
-                    SOURCE_COLUMN => Arc::new(Int32Array::from_value(file.id, count)) as ArrayRef,
-                    LINE_COLUMN => Arc::new(Int64Array::from_iter_values(
-                        lines.iter().map(|&line| line as i64),
-                    )),
-                    _ => new_null_array(field.data_type(), count),
-                }
-            });
-            let rows = RecordBatch::try_new(
-                schema.clone(),
-                batch.columns().iter().cloned().chain(extra).collect(),
-            )?;
-            feed.push(match superseded {
-                Some(slots) => arrow::compute::filter_record_batch(
-                    &rows,
-                    &slots.spares(&rows, load.table, load.zone).into(),
-                )?,
-                None => rows,
-            })
-        };
-        let input = match file.content {
-            Content::File(input, _) => input,
-            Content::Rows(write) => {
-                let mut rows = 0;
-                let notes = (write.rows)(self.base, &mut |batch| {
-                    rows::check_required(load.table, &batch, file.name)?;
-                    let lines = (rows + 1..).take(batch.num_rows()).collect();
-                    rows += batch.num_rows() as u64;
-                    push(Rows { batch, lines })
-                })?;
-                if let Some(batch) = write.deleted.filter(|batch| batch.num_rows() > 0) {
-                    push(Rows { batch: batch.clone(), lines: vec![DELETION; batch.num_rows()] })?;
-                }
-                feed.flush()?;
-                return Ok((ReadSummary { rows, ..Default::default() }, slots, notes));
-            }
-        };
-        let options = ReadOptions {
-            table: load.table,
-            zone: load.zone,
-            set: &load.options.set,
-            max_bad_rows: load.options.max_bad_rows,
-            has_spare_core: load.inputs.len() < rayon::current_num_threads(),
-        };
-        let summary = read_into(input, options, &mut push)?;
-        feed.flush()?;
-        Ok((summary, slots, Notes::new()))
-    }
-}
-
-/// With a core to spare, reading goes on while earlier rows are sorted.
-fn read_into(
-    input: &Input,
-    options: ReadOptions,
-    push: &mut dyn FnMut(Rows) -> Result<()>,
-) -> Result<ReadSummary> {
-    /// Blocks that are read in the time that a piece takes to sort.
-    const AHEAD: usize = 48;
-    if !options.has_spare_core {
-        let mut pushed = Ok(());
-        let summary = read::read(input, options, &mut |rows| {
-            pushed = push(rows);
-            if pushed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        });
-        return pushed.and_then(|()| Ok(summary?));
-    }
-    std::thread::scope(|scope| {
-        let (sender, blocks) = std::sync::mpsc::sync_channel(AHEAD);
-        let reader = scope.spawn(move || {
-            read::read(input, options, &mut |rows| {
-                sender.send(rows).map_or(ControlFlow::Break(()), ControlFlow::Continue)
-            })
-        });
-        blocks.into_iter().try_for_each(push)?;
-        Ok(reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
-    })
 }
 
 /// An export that failed often has its header and nothing more.

@@ -8,6 +8,7 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 use shukei_model::Table;
 
+use crate::data_file::leading_column;
 use crate::{AccountId, DataFile, Result};
 
 /// A load with more than this is no small change, and every stored row may as well be sorted with it.
@@ -26,13 +27,6 @@ pub(super) struct Held {
     hashes: HashSet<u64>,
     /// The values of [`leading_column`].
     leading: Vec<AccountId>,
-}
-
-/// The first column of the key after the account, if files' bounds on it are recorded.
-pub(crate) fn leading_column(table: &Table) -> Option<&str> {
-    use shukei_model::ColumnType::{Int, Text};
-    let first = table.key.iter().find(|name| Some(*name) != table.account.as_ref())?;
-    matches!(table.columns.get(first)?.kind, Int | Text).then_some(first)
 }
 
 impl<'a> NewKeys<'a> {

@@ -12,6 +12,7 @@ use serde::Serialize;
 use shukei_db::{Row, Sql, sql};
 use shukei_jobs::{JobFilter, millis, time_of};
 use shukei_model::{Invalid, ScheduleRequest};
+use utoipa::openapi::{RefOr, Schema};
 
 use crate::{Caller, Page, Paging, ReportView, Result, Service, ServiceError};
 
@@ -25,7 +26,23 @@ pub struct ScheduleView {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub next_at: Option<Timestamp>,
     #[serde(flatten)]
+    #[schema(value_type = ScheduleDefinition)]
     pub definition: ScheduleRequest,
+}
+
+/// The schema of a request, but allowing the members that a view adds to it.
+struct ScheduleDefinition;
+
+impl utoipa::ToSchema for ScheduleDefinition {}
+
+impl utoipa::PartialSchema for ScheduleDefinition {
+    fn schema() -> RefOr<Schema> {
+        let mut schema = ScheduleRequest::schema();
+        if let RefOr::T(Schema::Object(object)) = &mut schema {
+            object.additional_properties = None;
+        }
+        schema
+    }
 }
 
 /// A schedule as it is stored.
