@@ -122,7 +122,8 @@ def database(file: Path) -> Figures:
     """The file never shrinks, so the pages in use are counted too."""
     with closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True)) as db:
         audit, rest = db.execute("""
-            SELECT total(pgsize) FILTER (WHERE tbl_name = 'audit'), total(pgsize) FILTER (WHERE tbl_name != 'audit')
+            SELECT total(pgsize) FILTER (WHERE tbl_name = 'audit'),
+                   total(pgsize) FILTER (WHERE tbl_name != 'audit')
             FROM dbstat JOIN sqlite_schema USING (name)""").fetchone()
     return {
         "database_mib": file.stat().st_size / MIB,

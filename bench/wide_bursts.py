@@ -153,7 +153,7 @@ def after_daily_loads(stage: Stage) -> Result:
 
 
 def after_event_commits(stage: Stage) -> Result:
-    """Some of the last day's rows come as events, a few for each time that the server lands them."""
+    """Some of the last day's rows come as events, a few for each landing."""
     project, scratch = stage.empty_project(), stage.scratch()
     late = f"FROM ad_stats WHERE day = '{LAST_DAY}' ORDER BY hash(ad_id, device)"
     late += f" LIMIT {stage.commits * EVENTS_A_COMMIT}"

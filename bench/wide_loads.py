@@ -137,7 +137,8 @@ CASES: dict[str, Case] = {
     ),
     "load-replace-one-account": in_mode(
         "replace_days",
-        f"SELECT {RESTATED} FROM ad_stats WHERE account_id = (SELECT max(account_id) FROM ad_stats)",
+        f"SELECT {RESTATED} FROM ad_stats "
+        "WHERE account_id = (SELECT max(account_id) FROM ad_stats)",
         among_new("account_id, day"),
     ),
     "load-upsert": in_mode(

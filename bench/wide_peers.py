@@ -77,7 +77,8 @@ def time_loads(stage: Stage, files: str, kind: str) -> list[Timing]:
         return timings
     timings.append(time_peer("DuckDB", in_duckdb, lambda: emptied(out)))
     if HAS_CHDB:
-        load = clickhouse_load(files, kind, duckdb.sql(duckdb_rows(files, kind)).columns)
+        described = duckdb.execute(f"DESCRIBE {duckdb_rows(files, kind)}").fetchall()
+        load = clickhouse_load(files, kind, [column[0] for column in described])
         drop = "DROP TABLE IF EXISTS ad_stats SYNC"
         with clickhouse(out / "clickhouse") as query:
             timings.append(time_peer("chdb", lambda: query(load), lambda: query(drop)))
