@@ -32,7 +32,7 @@ async fn opens_whole(version: &str) {
         ["Apples", "Pears"]
     );
     assert_eq!(site.list("runs list")[0]["steps"][0]["state"], "succeeded");
-    assert_eq!(site.run("keys webhook-secret 1"), kept("webhook-secret"));
+    assert_eq!(site.run("keys webhook-secret 1"), kept("secret"));
     assert_has(&site.says("load stats stats.csv"), "already loaded");
     assert_has(&site.says("schedules run --at 2026-10-01T06:00:00Z"), "1 of them fired earlier");
 

@@ -13,7 +13,8 @@ use crate::{DataFile, Lake, Result, Snapshot};
 
 /// This many runs of about one size become one, so a row is rewritten only a few times.
 const FAN_IN: usize = 4;
-const SMALLEST_TIER_ROWS: u64 = 1 << 14;
+/// The smallest tier is rewritten at every third write, which for events is every two seconds.
+const SMALLEST_TIER_ROWS: u64 = 1 << 10;
 /// Larger runs are left alone. They then hold the days of a season, and a report skips the others.
 const SETTLED_ROWS: u64 = 1 << 24;
 
