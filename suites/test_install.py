@@ -72,8 +72,12 @@ def test_cargo_install_from_the_checkout_runs_the_demo(tmp_path):
 
 
 def test_cargo_install_from_a_git_url_runs_the_demo(tmp_path):
-    commit = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
-    installed = cargo_install(tmp_path, "--git", ROOT.as_uri(), "--rev", commit, "shukei")
+    # A repository of its own, since Cargo cannot fetch from a shallow clone.
+    run("git", "checkout-index", "--all", f"--prefix={tmp_path}/source/", cwd=ROOT)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for words in (["init"], ["add", "--force", "."], [*author, "commit", "-m", "Shukei"]):
+        run("git", *words, cwd=tmp_path / "source")
+    installed = cargo_install(tmp_path, "--git", (tmp_path / "source").as_uri(), "shukei")
 
     assert_demo_runs(installed, tmp_path)
 
