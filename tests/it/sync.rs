@@ -1,7 +1,5 @@
 //! Copying a database's table, here SQLite's. The suites do the same with real servers.
 
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor};
-
 use crate::site::{Site, assert_has};
 
 pub const CRM: &str = r#"
@@ -18,12 +16,8 @@ pipelines:
 const ALL: &str = "sql 'select id, name from campaigns order by id'";
 
 pub fn change(site: &Site, script: &str) {
-    let options = sqlx::sqlite::SqliteConnectOptions::new()
-        .filename(site.folder().join("crm.db"))
-        .create_if_missing(true);
-    let changing =
-        async { options.connect().await?.execute(AssertSqlSafe(script.to_owned())).await };
-    tokio::runtime::Runtime::new().unwrap().block_on(changing).unwrap();
+    let database = rusqlite::Connection::open(site.folder().join("crm.db")).unwrap();
+    database.execute_batch(script).unwrap();
 }
 
 pub fn crm(definition: &str) -> Site {

@@ -18,6 +18,11 @@ pub(crate) trait Backend: Send + Sync {
     /// be kept from failing each other.
     fn refuses_values(&self) -> bool;
 
+    /// Whether its transactions block their thread, and so need one of their own.
+    fn blocks(&self) -> bool {
+        false
+    }
+
     /// Tells other processes, without waiting. If that fails, their sweep finds the work.
     fn announce(&self, topic: Topic);
 

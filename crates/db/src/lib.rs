@@ -38,10 +38,19 @@ impl DbError {
 
 impl From<sqlx::Error> for DbError {
     fn from(error: sqlx::Error) -> Self {
-        match error.as_database_error().map(|cause| cause.message()) {
-            Some(why @ "disk I/O error") => Self::new(format!("{why}; is the disk full?")),
-            Some(why) => Self::new(why),
-            None => Self::new(error),
+        error
+            .as_database_error()
+            .map_or_else(|| Self::new(&error), |cause| Self::new(cause.message()))
+    }
+}
+
+impl From<rusqlite::Error> for DbError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::SystemIoFailure) => {
+                Self::new(format!("{error}; is the disk full?"))
+            }
+            _ => Self::new(error),
         }
     }
 }
@@ -71,7 +80,7 @@ impl Db {
             Some(address) => Arc::new(postgres::Postgres::open(address, topics.clone()).await?),
             None => Arc::new(sqlite::Sqlite::open(folder, topics.clone()).await?),
         };
-        let writer = writer::Writer::start(backend.clone());
+        let writer = writer::Writer::start(backend.clone())?;
         let db = Self {
             backend,
             writer,

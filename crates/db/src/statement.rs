@@ -1,5 +1,6 @@
 use std::borrow::Cow;
 
+use rusqlite::types::FromSql;
 use sqlx::Row as _;
 
 use crate::{DbError, Result};
@@ -76,7 +77,7 @@ impl Sql {
 }
 
 pub enum Row {
-    Sqlite(sqlx::sqlite::SqliteRow),
+    Sqlite(Vec<rusqlite::types::Value>),
     Postgres(sqlx::postgres::PgRow),
 }
 
@@ -99,7 +100,7 @@ macro_rules! from_values {
         impl FromValue for $type {
             fn from_row(row: &Row, column: usize) -> Result<Self> {
                 Ok(match row {
-                    Row::Sqlite(row) => row.try_get_unchecked(column)?,
+                    Row::Sqlite(row) => FromSql::column_result((&row[column]).into()).map_err(DbError::new)?,
                     Row::Postgres(row) => row.try_get(column)?,
                 })
             }

@@ -51,11 +51,11 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub fn start(backend: Arc<dyn Backend>) -> Self {
+    pub fn start(backend: Arc<dyn Backend>) -> Result<Self> {
         let (queue, mut waiting) = mpsc::unbounded_channel();
         let writer = Self { queue, transactions: Arc::default() };
-        let transactions = writer.transactions.clone();
-        tokio::spawn(async move {
+        let (transactions, blocks) = (writer.transactions.clone(), backend.blocks());
+        let writing = async move {
             let mut writes = Vec::new();
             while waiting.recv_many(&mut writes, MOST_WRITES_PER_COMMIT).await > 0 {
                 let (works, callers): (Vec<_>, Vec<_>) = writes.drain(..).unzip();
@@ -66,8 +66,15 @@ impl Writer {
                     let _ = caller.send(own.and_then(|outcomes| outcomes[position].clone()));
                 }
             }
-        });
-        writer
+        };
+        if blocks {
+            let runtime = tokio::runtime::Handle::current();
+            let thread = std::thread::Builder::new().name("job store".to_owned());
+            thread.spawn(move || runtime.block_on(writing))?;
+        } else {
+            tokio::spawn(writing);
+        }
+        Ok(writer)
     }
 
     pub async fn run<T, F>(&self, work: impl FnOnce(Tx) -> F + Send + 'static) -> Result<T>

@@ -90,10 +90,9 @@ impl From<sqlx::Error> for StepError {
             }
             sqlx::Error::Database(error) => {
                 let code = error.code().unwrap_or_default();
-                // Connections, deadlocks, resources, locks and shutdowns; then SQLite's busy and locked.
+                // Connections, deadlocks, resources, locks and shutdowns.
                 let passes = (code.len() == 5
                     && ["08", "40", "53", "55", "57", "70"].contains(&&code[..2]))
-                    || ["5", "6", "517"].contains(&&*code)
                     || error.message().starts_with("Lock wait timeout");
                 if passes {
                     Self::Unavailable(error.message().to_owned())
@@ -102,6 +101,16 @@ impl From<sqlx::Error> for StepError {
                 }
             }
             error => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+impl From<rusqlite::Error> for StepError {
+    fn from(error: rusqlite::Error) -> Self {
+        use rusqlite::ErrorCode::{DatabaseBusy, DatabaseLocked};
+        match error.sqlite_error_code() {
+            Some(DatabaseBusy | DatabaseLocked) => Self::Unavailable(error.to_string()),
+            _ => Self::Refused(error.to_string()),
         }
     }
 }

@@ -82,6 +82,8 @@ fn extents(consumer: &impl Consumer, topic: &str) -> Result<Vec<(i32, i64, i64)>
 
 impl Kafka {
     pub fn new(mut address: Address) -> Result<Self> {
+        // Started by librdkafka, OpenSSL would free its locks at exit, under threads that still use them.
+        openssl_sys::init();
         let hosts: Vec<_> =
             address.hosts(9092).iter().map(|(host, port)| format!("{host}:{port}")).collect();
         let mut shared = ClientConfig::new();

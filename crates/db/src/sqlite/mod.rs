@@ -1,5 +1,6 @@
 //! The store as a file, which any number of processes on its host may share.
 
+mod readers;
 mod signals;
 mod statement;
 
@@ -9,11 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use readers::Readers;
+use rusqlite::{Connection, OpenFlags};
 use signals::Signals;
-use sqlx::sqlite::{
-    SqliteConnectOptions, SqliteConnection, SqlitePool, SqlitePoolOptions, SqliteSynchronous,
-};
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::backend::{Backend, Outcome, Transaction};
@@ -23,61 +22,65 @@ use crate::{DbError, Result, Row, Sql, Topic, sql};
 pub(crate) const FILE_NAME: &str = "jobs.sqlite";
 
 pub(crate) struct Sqlite {
-    readers: SqlitePool,
-    writer: Arc<Mutex<SqliteConnection>>,
+    readers: Arc<Readers>,
+    writer: Arc<Mutex<Connection>>,
     /// Held while waiting for the other, so that a busy process cannot take its next turn first.
-    next_turn: Arc<File>,
+    next_turn: File,
     turn: Arc<File>,
     signals: Signals,
 }
 
+fn connect(file: &Path, access: OpenFlags) -> rusqlite::Result<Connection> {
+    let connection = Connection::open_with_flags(file, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(Duration::from_secs(30))?;
+    connection.set_prepared_statement_cache_capacity(256);
+    connection.execute_batch("PRAGMA temp_store = memory").map(|()| connection)
+}
+
 impl Sqlite {
     pub async fn open(folder: &Path, topics: Arc<Topics>) -> Result<Self> {
-        let lock = |name| File::create(folder.join(name)).map(Arc::new);
-        let (next_turn, turn) = (lock("jobs.next.lock")?, lock("jobs.lock")?);
-        let options = SqliteConnectOptions::new()
-            .filename(folder.join(FILE_NAME))
-            .create_if_missing(true)
-            .synchronous(SqliteSynchronous::Full)
-            .busy_timeout(Duration::from_secs(30))
-            .row_buffer_size(4096)
-            .pragma("temp_store", "memory");
-        let writing = options
-            .clone()
-            .pragma("auto_vacuum", "incremental")
-            .pragma("journal_mode", "wal")
-            .pragma("cache_size", "-16384")
-            // Every writer waits for a checkpoint, so they are kept short.
-            .pragma("wal_autocheckpoint", "1500")
-            // The log shrinks back after an import.
-            .pragma("journal_size_limit", "16777216")
-            .statement_cache_capacity(256);
-        let _turn = Turn::take(&next_turn, &turn).await?;
-        Ok(Self {
-            writer: Arc::new(Mutex::new(writing.connect().await?)),
-            readers: SqlitePoolOptions::new()
-                .max_connections(4)
-                .test_before_acquire(false)
-                .connect_lazy_with(options.read_only(true)),
-            next_turn,
-            turn,
-            signals: Signals::new(folder, topics)?,
-        })
+        let folder = folder.to_owned();
+        let opening = tokio::task::spawn_blocking(move || {
+            let lock = |name| File::create(folder.join(name));
+            let (next_turn, turn) = (lock("jobs.next.lock")?, Arc::new(lock("jobs.lock")?));
+            let (_turn, file) = (Turn::take(&next_turn, &turn)?, folder.join(FILE_NAME));
+            let writer =
+                connect(&file, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
+            // Every writer waits for a checkpoint, so they are kept short, and the log shrinks back
+            // after an import.
+            writer.execute_batch(
+                "PRAGMA auto_vacuum = incremental; PRAGMA journal_mode = wal; PRAGMA synchronous = full;
+                 PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 1500;
+                 PRAGMA journal_size_limit = 16777216",
+            )?;
+            Ok(Self {
+                writer: Arc::new(Mutex::new(writer)),
+                readers: Readers::new(file),
+                next_turn,
+                turn,
+                signals: Signals::new(&folder, topics)?,
+            })
+        });
+        opening.await.map_err(DbError::new)?
     }
 }
 
 #[async_trait]
 impl Backend for Sqlite {
     async fn read(&self, statement: Sql) -> Result<Vec<Row>> {
-        Ok(statement::run(statement, &mut *self.readers.acquire().await?).await?.0)
+        self.readers.read(statement).await
     }
 
     async fn begin(&self) -> Result<Box<dyn Transaction>> {
         let connection = self.writer.clone().lock_owned().await;
-        let turn = Some(Turn::take(&self.next_turn, &self.turn).await?);
+        let turn = Some(Turn::take(&self.next_turn, &self.turn)?);
         let mut writing = Writing { connection, turn };
         writing.run(sql("BEGIN IMMEDIATE")).await?;
         Ok(Box::new(writing))
+    }
+
+    fn blocks(&self) -> bool {
+        true
     }
 
     fn refuses_values(&self) -> bool {
@@ -94,18 +97,18 @@ impl Backend for Sqlite {
 }
 
 struct Writing {
-    connection: OwnedMutexGuard<SqliteConnection>,
+    connection: OwnedMutexGuard<Connection>,
     turn: Option<Turn>,
 }
 
 #[async_trait]
 impl Transaction for Writing {
     async fn run(&mut self, statement: Sql) -> Result<Outcome> {
-        statement::run(statement, &mut self.connection).await
+        Ok(statement::run(&statement, &self.connection)?)
     }
 
     async fn define(&mut self, script: &str) -> Result<()> {
-        Ok(self.connection.execute(AssertSqlSafe(script.to_owned())).await.map(drop)?)
+        Ok(self.connection.execute_batch(script)?)
     }
 
     async fn end(&mut self, commit: bool) -> Result<()> {
@@ -124,12 +127,8 @@ impl Transaction for Writing {
 struct Turn(Arc<File>);
 
 impl Turn {
-    async fn take(next: &Arc<File>, current: &Arc<File>) -> Result<Self> {
-        for lock in [next.clone(), current.clone()] {
-            if lock.try_lock().is_err() {
-                tokio::task::spawn_blocking(move || lock.lock()).await.map_err(DbError::new)??;
-            }
-        }
+    fn take(next: &File, current: &Arc<File>) -> Result<Self> {
+        next.lock().and_then(|()| current.lock())?;
         let turn = Self(current.clone());
         Ok(next.unlock().map(|()| turn)?)
     }

@@ -1,54 +1,54 @@
-use futures::TryStreamExt;
-use sqlx::sqlite::{SqliteArguments, SqliteConnection};
-use sqlx::{Arguments, AssertSqlSafe, Either, Executor};
+use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::{Connection, ToSql, params_from_iter};
 
 use crate::backend::Outcome;
-use crate::{DbError, Result, Row, Sql, Value};
+use crate::{Row, Sql, Value};
 
 /// A long list is sent in pieces of this many rows and of powers of two below it, so that few
 /// different statements are ever prepared.
 const ROWS_PER_STATEMENT: usize = 128;
 
-pub(super) async fn run(statement: Sql, connection: &mut SqliteConnection) -> Result<Outcome> {
-    let (mut rows, mut changed) = (Vec::new(), 0);
-    for (text, arguments) in pieces(statement)? {
-        let mut results = connection.fetch_many(sqlx::query_with(AssertSqlSafe(text), arguments));
-        while let Some(result) = results.try_next().await? {
-            match result {
-                Either::Left(done) => changed += done.rows_affected(),
-                Either::Right(row) => rows.push(Row::Sqlite(row)),
-            }
-        }
+impl ToSql for Value {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(ToSqlOutput::Borrowed(match self {
+            Self::Int(Some(number)) => ValueRef::Integer(*number),
+            Self::Text(Some(text)) => ValueRef::Text(text.as_bytes()),
+            Self::Bytes(Some(bytes)) => ValueRef::Blob(bytes),
+            _ => ValueRef::Null,
+        }))
     }
-    Ok((rows, changed))
 }
 
-fn pieces(statement: Sql) -> Result<Vec<(String, SqliteArguments)>> {
-    let Some((rows, before)) = statement.list else {
-        return Ok(vec![(statement.text.into_owned(), arguments(statement.values)?)]);
+pub(super) fn run(statement: &Sql, connection: &Connection) -> rusqlite::Result<Outcome> {
+    let mut outcome = Outcome::default();
+    let Some((rows, before)) = &statement.list else {
+        run_piece(&statement.text, &statement.values, connection, &mut outcome)?;
+        return Ok(outcome);
     };
-    let row = format!("({})", vec!["?"; rows.first().map_or(0, Vec::len)].join(","));
-    let (first, last) = statement.values.split_at(before);
-    let (mut rows, mut pieces) = (rows.into_iter(), Vec::new());
-    while rows.len() > 0 {
-        let count = 1 << rows.len().min(ROWS_PER_STATEMENT).ilog2();
-        let list = format!("VALUES {}", vec![row.as_str(); count].join(","));
-        let listed = rows.by_ref().take(count).flatten();
-        let values = first.iter().cloned().chain(listed).chain(last.iter().cloned());
-        pieces.push((statement.text.replacen("?*", &list, 1), arguments(values)?));
+    let marks = format!("({})", vec!["?"; rows.first().map_or(0, Vec::len)].join(","));
+    let ((first, last), mut rows) = (statement.values.split_at(*before), rows.as_slice());
+    while !rows.is_empty() {
+        let (piece, rest) = rows.split_at(1 << rows.len().min(ROWS_PER_STATEMENT).ilog2());
+        let list = format!("VALUES {}", vec![marks.as_str(); piece.len()].join(","));
+        let values = first.iter().chain(piece.iter().flatten()).chain(last);
+        run_piece(&statement.text.replacen("?*", &list, 1), values, connection, &mut outcome)?;
+        rows = rest;
     }
-    Ok(pieces)
+    Ok(outcome)
 }
 
-fn arguments(values: impl IntoIterator<Item = Value>) -> Result<SqliteArguments> {
-    let mut arguments = SqliteArguments::default();
-    for value in values {
-        match value {
-            Value::Int(value) => arguments.add(value),
-            Value::Text(value) => arguments.add(value),
-            Value::Bytes(value) => arguments.add(value),
-        }
-        .map_err(DbError::new)?;
+fn run_piece<'a>(
+    text: &str,
+    values: impl IntoIterator<Item = &'a Value>,
+    connection: &Connection,
+    (rows, changed): &mut Outcome,
+) -> rusqlite::Result<()> {
+    let mut prepared = connection.prepare_cached(text)?;
+    let (columns, writes) = (prepared.column_count(), !prepared.readonly());
+    let mut found = prepared.query(params_from_iter(values))?;
+    while let Some(row) = found.next()? {
+        rows.push(Row::Sqlite((0..columns).map(|at| row.get(at)).collect::<Result<_, _>>()?));
     }
-    Ok(arguments)
+    *changed += if writes { connection.changes() } else { 0 };
+    Ok(())
 }

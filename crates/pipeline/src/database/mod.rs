@@ -74,7 +74,7 @@ pub trait Destination: Send {
 
 pub(crate) async fn source(address: &Connection, folder: &Path) -> Result<Box<dyn Source>> {
     Ok(match address.scheme() {
-        "sqlite" => Box::new(sqlite::Sqlite::open(address, folder, false).await?),
+        "sqlite" => Box::new(sqlite::Sqlite::open(address, folder, false)?),
         "mysql" | "mariadb" => Box::new(mysql::MySql::connect(address).await?),
         _ => Box::new(postgres::Postgres::connect(address).await?),
     })
@@ -85,7 +85,7 @@ pub(crate) async fn destination(
     folder: &Path,
 ) -> Result<Box<dyn Destination>> {
     Ok(match address.scheme() {
-        "sqlite" => Box::new(sqlite::Sqlite::open(address, folder, true).await?),
+        "sqlite" => Box::new(sqlite::Sqlite::open(address, folder, true)?),
         "mysql" | "mariadb" => Box::new(mysql::MySql::connect(address).await?),
         _ => Box::new(postgres::Postgres::connect(address).await?),
     })

@@ -1,22 +1,20 @@
-//! SQLite, where a column's declared type is only a hint at what its values are.
+//! SQLite, where a column's declared type is only a hint at what its values are. Its calls block
+//! the thread of the step that waits for them.
 
 use std::path::Path;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use futures::TryStreamExt;
+use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::{OpenFlags, params_from_iter};
 use shukei_model::{ColumnType, Connection, Zone};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row, TypeInfo, ValueRef};
 
 use super::{
     Bound, Destination, Dialect, Export, Read, RowBuilder, Source, SourceColumn, no_such_table,
     texts_of,
 };
 use crate::{Result, StepError};
-
-const VALUES_PER_INSERT: usize = 2000;
 
 const SQL: Dialect = Dialect {
     quote: '"',
@@ -32,7 +30,7 @@ const SQL: Dialect = Dialect {
     },
 };
 
-pub(super) struct Sqlite(SqliteConnection);
+pub(super) struct Sqlite(rusqlite::Connection);
 
 fn kind_of(declared: &str) -> ColumnType {
     let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
@@ -54,44 +52,40 @@ fn kind_of(declared: &str) -> ColumnType {
 
 impl Sqlite {
     /// The path after `sqlite://` is from the project's folder, unless it is absolute.
-    pub async fn open(address: &Connection, folder: &Path, writes: bool) -> Result<Self> {
+    pub fn open(address: &Connection, folder: &Path, writes: bool) -> Result<Self> {
         let path = folder.join(address.0.trim_start_matches("sqlite://"));
-        let options = SqliteConnectOptions::new()
-            .filename(&path)
-            .read_only(!writes)
-            .create_if_missing(writes);
-        let options = options
-            .busy_timeout(Duration::from_secs(60))
-            .row_buffer_size(4096)
-            .disable_statement_logging();
-        options.connect().await.map(Self).map_err(|error| StepError::from(error).at(path.display()))
+        let access = match writes {
+            true => OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE,
+            false => OpenFlags::SQLITE_OPEN_READ_ONLY,
+        };
+        let connection =
+            rusqlite::Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        connection.busy_timeout(Duration::from_secs(60))?;
+        Ok(Self(connection))
     }
 
-    async fn columns(&mut self, table: &str) -> Result<Vec<SourceColumn>> {
-        let columns = sqlx::query_as(
-            "SELECT name, upper(type), pk > 0 FROM pragma_table_xinfo(?) WHERE hidden <> 1",
-        )
-        .bind(table);
-        let columns: Vec<(String, String, bool)> = columns.fetch_all(&mut self.0).await?;
-        Ok(columns
-            .into_iter()
-            .map(|(name, native, is_in_primary_key)| SourceColumn {
+    fn columns(&self, table: &str) -> Result<Vec<SourceColumn>> {
+        let listing =
+            "SELECT name, upper(type), pk > 0 FROM pragma_table_xinfo(?) WHERE hidden <> 1";
+        let mut listing = self.0.prepare(listing)?;
+        let columns = listing.query_map([table], |row| {
+            let (name, native, is_in_primary_key): (_, String, _) = row.try_into()?;
+            Ok(SourceColumn {
                 name,
                 is_in_primary_key,
                 kind: kind_of(&native),
                 native,
                 places: None,
             })
-            .collect())
+        });
+        Ok(columns?.collect::<Result<_, _>>()?)
     }
 }
 
 #[async_trait]
 impl Source for Sqlite {
     async fn describe(&mut self, table: &str) -> Result<Vec<SourceColumn>> {
-        Some(self.columns(table).await?)
-            .filter(|columns| !columns.is_empty())
-            .ok_or_else(no_such_table)
+        Some(self.columns(table)?).filter(|columns| !columns.is_empty()).ok_or_else(no_such_table)
     }
 
     async fn read(&mut self, read: &Read<'_>, rows: &mut RowBuilder<'_>) -> Result<()> {
@@ -120,31 +114,30 @@ impl Source for Sqlite {
             values.extend(values.is_empty().then(|| bound.text(read.zone, false)));
             text += &format!(" WHERE {test} OR {name} IS NULL");
         }
-        let mut found = values
-            .into_iter()
-            .fold(sqlx::query(AssertSqlSafe(text)), |query, value| query.bind(value))
-            .fetch(&mut self.0);
-        while let Some(row) = found.try_next().await? {
-            for column in 0..listed.len() {
-                let value = row.try_get_raw(column)?;
-                match value.type_info().name() {
-                    _ if value.is_null() => rows.null()?,
-                    "INTEGER" if rows.kind(column) == ColumnType::Timestamp => {
-                        let seconds: i64 = row.try_get_unchecked(column)?;
-                        rows.text(
-                            &jiff::Timestamp::from_second(seconds)
-                                .map_or(seconds.to_string(), |time| time.to_string()),
-                        )?
+        let mut query = self.0.prepare(&text)?;
+        let mut found = query.query(params_from_iter(values))?;
+        while let Some(row) = found.next()? {
+            for (column, name) in listed.iter().enumerate() {
+                match (row.get_ref(column)?, rows.kind(column)) {
+                    (ValueRef::Null, _) => rows.null()?,
+                    (ValueRef::Integer(seconds), ColumnType::Timestamp) => rows.text(
+                        &jiff::Timestamp::from_second(seconds)
+                            .map_or(seconds.to_string(), |time| time.to_string()),
+                    )?,
+                    (ValueRef::Integer(number), ColumnType::Int) => {
+                        rows.decimal(number.into(), 0)?
                     }
-                    "REAL" => rows.float(row.try_get_unchecked(column)?)?,
-                    "BLOB" => {
-                        let bytes = row
-                            .try_get_unchecked::<&[u8], _>(column)?
-                            .iter()
-                            .map(|byte| format!("{byte:02x}"));
-                        rows.text(&format!("\\x{}", bytes.collect::<String>()))?
+                    (ValueRef::Integer(number), _) => rows.text(&number.to_string())?,
+                    (ValueRef::Real(number), _) => rows.float(number)?,
+                    (ValueRef::Blob(bytes), _) => {
+                        let digits = bytes.iter().map(|byte| format!("{byte:02x}"));
+                        rows.text(&format!("\\x{}", digits.collect::<String>()))?
                     }
-                    _ => rows.text(row.try_get_unchecked(column)?)?,
+                    (ValueRef::Text(bytes), _) => {
+                        rows.text(str::from_utf8(bytes).map_err(|_| {
+                            StepError::Refused(format!("{name} holds text that is not UTF-8"))
+                        })?)?
+                    }
                 }
             }
         }
@@ -156,22 +149,19 @@ impl Source for Sqlite {
 impl Destination for Sqlite {
     async fn begin(&mut self, export: &Export<'_>) -> Result<()> {
         let table = SQL.table(export.table);
-        self.0.execute("BEGIN IMMEDIATE").await?;
-        for statement in SQL.preparation(export, &self.columns(export.table).await?) {
-            self.0.execute(AssertSqlSafe(statement)).await?;
+        self.0.execute_batch("BEGIN IMMEDIATE")?;
+        for statement in SQL.preparation(export, &self.columns(export.table)?) {
+            self.0.execute(&statement, [])?;
         }
-        let delete = match &export.within {
-            None => sqlx::query(AssertSqlSafe(format!("DELETE FROM {table}"))),
-            Some((name, first, last)) => {
-                // Exports spell times in one zone, so their texts are in order but for the offset.
-                let delete = sqlx::query(AssertSqlSafe(format!(
-                    "DELETE FROM {table} WHERE {} BETWEEN ? AND ? || '~'",
-                    SQL.name(name)
-                )));
-                delete.bind(first.text(export.zone, false)).bind(last.text(export.zone, false))
-            }
+        match &export.within {
+            None => self.0.execute(&format!("DELETE FROM {table}"), [])?,
+            // Exports spell times in one zone, so their texts are in order but for the offset.
+            Some((name, first, last)) => self.0.execute(
+                &format!("DELETE FROM {table} WHERE {} BETWEEN ? AND ? || '~'", SQL.name(name)),
+                [first, last].map(|bound| bound.text(export.zone, false)),
+            )?,
         };
-        Ok(delete.execute(&mut self.0).await.map(drop)?)
+        Ok(())
     }
 
     async fn insert(&mut self, export: &Export<'_>, rows: &RecordBatch) -> Result<()> {
@@ -180,33 +170,29 @@ impl Destination for Sqlite {
             .iter()
             .map(|column| texts_of(column, export.zone, true))
             .collect::<Result<Vec<_>>>()?;
-        let (mut cells, at_once): (Vec<_>, _) = (
-            columns.iter().map(|column| column.iter()).collect(),
-            (VALUES_PER_INSERT / columns.len()).max(1),
-        );
-        for start in (0..rows.num_rows()).step_by(at_once) {
-            let count = at_once.min(rows.num_rows() - start);
-            let marks = vec![format!("({})", vec!["?"; columns.len()].join(",")); count].join(",");
-            let mut insert = sqlx::query(AssertSqlSafe(format!(
-                "INSERT INTO {} ({}) VALUES {marks}",
-                SQL.table(export.table),
-                SQL.names(export, &[])
-            )));
-            for (column, (_, kind)) in (0..count).flat_map(|_| export.columns.iter().enumerate()) {
-                insert = match cells[column].next().flatten() {
+        let mut cells: Vec<_> = columns.iter().map(|column| column.iter()).collect();
+        let mut insert = self.0.prepare_cached(&format!(
+            "INSERT INTO {} ({}) VALUES ({})",
+            SQL.table(export.table),
+            SQL.names(export, &[]),
+            vec!["?"; columns.len()].join(",")
+        ))?;
+        for _ in 0..rows.num_rows() {
+            let values = cells.iter_mut().zip(export.columns).map(|(cells, (_, kind))| {
+                ToSqlOutput::Borrowed(match cells.next().flatten() {
                     // SQLite's own reading of a float may be off by its last bit.
                     Some(text) if *kind == ColumnType::Float => {
-                        insert.bind(text.parse::<f64>().ok())
+                        text.parse().map_or(ValueRef::Null, ValueRef::Real)
                     }
-                    cell => insert.bind(cell),
-                };
-            }
-            insert.execute(&mut self.0).await?;
+                    cell => cell.into(),
+                })
+            });
+            insert.execute(params_from_iter(values))?;
         }
         Ok(())
     }
 
     async fn commit(&mut self) -> Result<()> {
-        Ok(self.0.execute("COMMIT").await.map(drop)?)
+        Ok(self.0.execute_batch("COMMIT")?)
     }
 }

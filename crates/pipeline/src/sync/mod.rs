@@ -65,7 +65,11 @@ impl Context<'_> {
                 progress.iter_mut().zip(cursor).try_for_each(|(progress, cursor)| {
                     progress.pass(rows.column(cursor), self.now)
                 })?;
-                Ok(push(rows)?)
+                if self.abandon.is_cancelled() {
+                    Err(StepError::stopped())
+                } else {
+                    Ok(push(rows)?)
+                }
             };
             let mut builder = RowBuilder::new(&table, zone, &mut push);
             let mut source = source.lock().expect("a read that panics ends the step");
