@@ -269,3 +269,34 @@ fn a_point_before_a_last_zero_beside_whole_numbers_may_group_thousands() {
     assert!(refusal(table, "name,clicks\na,1.200\nb,950\n").contains("thousands or a fraction"));
     assert_eq!(rows(table, "name,clicks\na,1.234\nb,950\n"), ["a,1.234", "b,950.000"]);
 }
+
+#[test]
+fn an_all_row_that_may_be_a_sum_by_chance_is_neither_dropped_nor_counted_unasked() {
+    let table = |file: &str| {
+        format!(
+            "{{columns: {{audience: text, clicks: int, leads: int, ctr: float}}, file: {{{file}}}}}"
+        )
+    };
+    let by_chance = "audience,clicks,leads,ctr\nAll,900,2,1.5\nYoung,400,1,1.25\nOld,300,1,2.5\n";
+    assert!(refusal(&table(""), by_chance).contains("line 2: `All` here may be a name"));
+    assert_eq!(rows(&table("totals: false"), by_chance).len(), 3);
+    assert_eq!(rows(&table("totals: true"), by_chance).len(), 2);
+    assert_eq!(rows(&table(""), by_chance.replace("900,2", "900,3")).len(), 3);
+    assert_eq!(rows(&table(""), by_chance.replace("900", "700")).len(), 2);
+}
+
+#[test]
+fn a_long_file_of_json_lines_keeps_its_order_its_late_keys_and_its_line_numbers() {
+    let table = "{columns: {n: int, note: text}}";
+    let line = |n| match n % 9_000 {
+        8_999 => format!("{{\"other{n}\": 1, \"Note\": \"x\", \"n\": {n}}}\r\n"),
+        _ => format!("{{\"n\": {n}, \"padding\": \"{:99}\"}}\n", ""),
+    };
+    let text: String = (0..30_000).map(line).collect();
+    let expected =
+        (0..30_000).map(|n| format!("{n},{}", if n % 9_000 == 8_999 { "x" } else { "" }));
+    assert!(rows(table, &text).into_iter().eq(expected));
+    assert!(
+        refusal(table, text + "\n{\"n\": 1} x").contains("line 30002: this is not one JSON object")
+    );
+}

@@ -4,14 +4,15 @@
 //! total if it also lacks what data rows have, or if its figures add up.
 
 use std::collections::HashSet;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
-use memchr::memmem;
+use aho_corasick::AhoCorasick;
 use shukei_model::DecimalMark;
 
 use super::grid::{Grid, Row, is_absent_value};
+use super::pivot::{self, AllRows};
 use super::sheet::Sheet;
-use super::{Flow, Problem, number, pivot};
+use super::{Flow, Problem, number};
 
 /// What follows `Total:` in the exports of Google Ads.
 const CONSOLE_TOTALS: [&str; 18] = [
@@ -113,7 +114,7 @@ pub(super) struct Asides<'a> {
     setting: Option<bool>,
     lines: OnceLock<Result<HashSet<u64>, u64>>,
     /// It is set at the first row, which in a pivot layout is a subtotal.
-    is_pivot: OnceLock<bool>,
+    all_rows: OnceLock<AllRows>,
 }
 
 /// A row that may not be data.
@@ -129,12 +130,14 @@ struct Candidate {
 
 impl<'a> Asides<'a> {
     pub fn new(sheet: &'a Sheet<'a>, roles: Roles, setting: Option<bool>) -> Self {
-        Self { sheet, roles, setting, lines: OnceLock::new(), is_pivot: OnceLock::new() }
+        Self { sheet, roles, setting, lines: OnceLock::new(), all_rows: OnceLock::new() }
     }
 
     /// A quick look that spares most grids the test of each cell.
     pub fn may_hold_labels(grid: &Grid) -> bool {
-        LABEL_PARTS.iter().any(|part| memmem::find(grid.text.as_bytes(), part.as_bytes()).is_some())
+        static PARTS: LazyLock<AhoCorasick> =
+            LazyLock::new(|| AhoCorasick::new(LABEL_PARTS).expect("the patterns are few"));
+        PARTS.is_match(&grid.text)
     }
 
     pub fn contains(
@@ -144,7 +147,15 @@ impl<'a> Asides<'a> {
         may_be_labelled: bool,
     ) -> Result<bool, Problem> {
         if is_first && self.setting != Some(false) && pivot::level(row).is_some() {
-            self.is_pivot.get_or_init(|| pivot::has_subtotals(self.sheet, &self.roles.figures));
+            let all_rows =
+                self.all_rows.get_or_init(|| pivot::judge(self.sheet, &self.roles.figures));
+            if *all_rows == AllRows::Either && self.setting.is_none() {
+                return Err(Problem::line(
+                    row.line(),
+                    "`All` here may be a name or a subtotal, as only some of its figures show a sum; add \
+                     `file: {totals: true}` to leave such rows out, or `file: {totals: false}` to load them",
+                ));
+            }
         }
         if self.is_subtotal(row) {
             return Ok(true);
@@ -173,7 +184,8 @@ impl<'a> Asides<'a> {
 
     #[inline]
     fn is_subtotal(&self, row: Row) -> bool {
-        self.is_pivot.get() == Some(&true) && pivot::level(row).is_some()
+        self.all_rows.get().is_some_and(|rows| *rows != AllRows::Data)
+            && pivot::level(row).is_some()
     }
 
     fn label(&self, row: Row) -> Option<Label> {

@@ -1,6 +1,7 @@
 //! Cells of text to the typed columns of a table.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -12,6 +13,7 @@ use arrow::datatypes::{
     ArrowPrimitiveType, Date32Type, Decimal128Type, Float64Type, Int64Type, SchemaRef,
     TimestampMicrosecondType,
 };
+use foldhash::HashMap;
 use jiff::civil::Date;
 use jiff::fmt::strtime;
 use shukei_model::{Column, ColumnType, day_number};
@@ -133,12 +135,18 @@ impl<'a> Converter<'a> {
                 })
             }
             ColumnType::Date => {
-                let mut previous = ("", None);
+                let (mut previous, mut known) = (("", None), HashMap::default());
                 cells.primitive::<Date32Type>(|cell| {
                     if cell.text != previous.0 {
-                        let date = moment(cell.text, column, spelling)?
-                            .filter(|(time, _)| time.is_midnight());
-                        previous = (cell.text, date.map(|(_, date)| day_number(date)));
+                        let day = match known.entry(cell.text) {
+                            Entry::Occupied(day) => *day.get(),
+                            Entry::Vacant(day) => {
+                                let date = moment(cell.text, column, spelling)?
+                                    .filter(|(time, _)| time.is_midnight());
+                                *day.insert(date.map(|(_, date)| day_number(date)))
+                            }
+                        };
+                        previous = (cell.text, day);
                     }
                     Ok(previous.1)
                 })

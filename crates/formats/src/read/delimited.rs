@@ -6,6 +6,7 @@ use csv_core::ReadRecordResult;
 use shukei_model::limits::{ROW_BYTES, ROW_CELLS};
 
 use super::grid::{Grid, RowSpan};
+use super::plain_lines::{self, LineCount};
 use super::{Flow, Problem};
 
 pub(super) fn scan(
@@ -39,6 +40,7 @@ fn unclosed_quote(line: u64) -> Problem {
 
 struct Splitter {
     parser: csv_core::Reader,
+    delimiter: u8,
     /// The text came from another encoding than UTF-8.
     decoded: bool,
     bytes: Vec<u8>,
@@ -47,8 +49,7 @@ struct Splitter {
     ends: Vec<usize>,
     ended: usize,
     grid: Grid,
-    line: u64,
-    after_carriage_return: bool,
+    count: LineCount,
     /// The line on which the record being read began.
     open_record: Option<u64>,
 }
@@ -57,14 +58,14 @@ impl Splitter {
     fn new(delimiter: u8, decoded: bool) -> Self {
         Self {
             decoded,
+            delimiter,
             parser: csv_core::ReaderBuilder::new().delimiter(delimiter).build(),
             bytes: vec![0; 1 << 16],
             written: 0,
             ends: vec![0; ROW_CELLS + 1],
             ended: 0,
             grid: Grid::default(),
-            line: 1,
-            after_carriage_return: false,
+            count: LineCount { line: 1, after_carriage_return: false },
             open_record: None,
         }
     }
@@ -79,12 +80,11 @@ impl Splitter {
         while used < input.len() && !self.is_full() {
             // The parser counts only line feeds, so line ends between records are counted here.
             if self.open_record.is_none() && matches!(input[used], b'\r' | b'\n') {
-                self.line += u64::from(input[used] == b'\r' || !self.after_carriage_return);
-                self.after_carriage_return = input[used] == b'\r';
+                self.count.pass(input[used]);
                 used += 1;
                 continue;
             }
-            let line = *self.open_record.get_or_insert(self.line);
+            let line = *self.open_record.get_or_insert(self.count.line);
             let counted = self.parser.line();
             let (result, read, written, ended) = self.parser.read_record(
                 &input[used..],
@@ -94,10 +94,11 @@ impl Splitter {
             used += read;
             self.written += written;
             self.ended += ended;
-            self.line += self.parser.line() - counted;
+            self.count.line += self.parser.line() - counted;
             match result {
                 ReadRecordResult::Record if self.ended <= ROW_CELLS => {
-                    self.end_record(line, input[used - 1] == b'\r')
+                    self.end_record(line, input[used - 1] == b'\r');
+                    used += self.split_plain_lines(&input[used..]);
                 }
                 ReadRecordResult::OutputFull if self.written > ROW_BYTES => {
                     let why =
@@ -114,27 +115,37 @@ impl Splitter {
         Ok(used)
     }
 
+    fn split_plain_lines(&mut self, input: &[u8]) -> usize {
+        let (start, grid) = (self.written, &mut self.grid);
+        let used = plain_lines::split(input, self.delimiter, start, grid, &mut self.count);
+        self.written += used;
+        self.bytes.resize(self.bytes.len().max(self.written), 0);
+        self.bytes[start..self.written].copy_from_slice(&input[..used]);
+        used
+    }
+
     fn end_record(&mut self, line: u64, at_carriage_return: bool) {
-        let first_cell = self.grid.bounds.len() - 1;
-        let start = self.grid.bounds[first_cell];
-        self.grid.bounds.extend(self.ends[..self.ended].iter().map(|&end| start + end as u32));
+        let (first_cell, ends) = (self.grid.cells.len(), &self.ends[..self.ended]);
+        let offset = self.written - ends.last().unwrap_or(&0);
+        let cells = std::iter::once(&0).chain(ends).zip(ends);
+        self.grid.cells.extend(cells.map(|(a, b)| ((offset + a) as u32, (offset + b) as u32)));
         self.grid.rows.push(RowSpan {
             line,
             first_cell: first_cell as u32,
             cells: self.ended as u32,
         });
-        self.line += u64::from(at_carriage_return);
-        self.after_carriage_return = at_carriage_return;
+        self.count.line += u64::from(at_carriage_return);
+        self.count.after_carriage_return = at_carriage_return;
         self.ended = 0;
         self.open_record = None;
     }
 
     fn take(&mut self) -> Result<Grid, Problem> {
         let mut grid = std::mem::take(&mut self.grid);
-        self.grid.bounds.reserve(grid.bounds.len());
+        self.grid.cells.reserve(grid.cells.len());
         self.grid.rows.reserve(grid.rows.len());
         self.written = 0;
-        let bytes = &self.bytes[..grid.bounds[grid.bounds.len() - 1] as usize];
+        let bytes = &self.bytes[..grid.cells.last().map_or(0, |cell| cell.1 as usize)];
         let text = simdutf8::compat::from_utf8(bytes).map_err(|error| error.valid_up_to());
         // The decoder of another encoding leaves U+FFFD for what it cannot read.
         let text = text.and_then(|text| {
@@ -145,9 +156,9 @@ impl Splitter {
             Ok(text) => grid.text.push_str(text),
             Err(offset) => {
                 let starts_before =
-                    |row: &&RowSpan| grid.bounds[row.first_cell as usize] as usize <= offset;
+                    |row: &&RowSpan| grid.cells[row.first_cell as usize].0 as usize <= offset;
                 let row = grid.rows.iter().rfind(starts_before);
-                return Err(wrong_encoding(row.map_or(self.line, |row| row.line)));
+                return Err(wrong_encoding(row.map_or(self.count.line, |row| row.line)));
             }
         }
         Ok(grid)
@@ -158,4 +169,36 @@ pub(super) fn wrong_encoding(line: u64) -> Problem {
     let why = "the text is not in the expected encoding; name the right one, as in \
                `file: {encoding: shift_jis}` (or windows-1252, utf-16le)";
     Problem::line(line, why)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    /// Each row's line and cells, and the line of a quote that is left open.
+    fn split(text: &[u8], at_once: usize) -> (Vec<(u64, Vec<String>)>, Option<u64>) {
+        let mut splitter = Splitter::new(b',', false);
+        for piece in text.chunks(at_once) {
+            assert_eq!(splitter.split(piece).unwrap(), piece.len());
+        }
+        let (unclosed, grid) = (splitter.open_record, splitter.take().unwrap());
+        let rows = grid.iter().map(|row| (row.line(), row.texts().map(str::to_owned).collect()));
+        (rows.collect(), unclosed)
+    }
+
+    #[test]
+    fn lines_are_split_alike_in_bulk_and_by_the_parser_alone() {
+        let usual = ["a", "12", "é", ",", ",", ",\"b,c\",", ",\"\",", "\n", "\r\n", "\n\"d\"\r"];
+        for seed in 0..2000 {
+            let mut rng = StdRng::seed_from_u64(seed);
+            let mut piece = || match rng.random_ratio(1, 40) {
+                true => *["\"", "\"\"", "\r"].choose(&mut rng).unwrap(),
+                false => *usual.choose(&mut rng).unwrap(),
+            };
+            let text: String = (0..200).map(|_| piece()).chain(["\n"]).collect();
+            assert_eq!(split(text.as_bytes(), 300), split(text.as_bytes(), 1), "{text:?}");
+        }
+    }
 }

@@ -38,7 +38,7 @@ pub fn events(text: &str, table: &Table) -> Result<(RecordBatch, Vec<BadRow>), P
         converter.rows(columns, lines, |_| Vec::new()).map(|rows| rows.batch)
     };
     let mut batches = Vec::new();
-    jsonl::scan(text.trim_start_matches('\u{feff}').as_bytes(), &mut |grid, keys| {
+    jsonl::scan(text.trim_start_matches('\u{feff}').as_bytes(), false, &mut |grid, keys| {
         batches.push(convert(grid, keys));
         Flow::Continue(())
     })?;

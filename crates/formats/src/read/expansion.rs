@@ -8,7 +8,7 @@ use super::Problem;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "it unpacks to over {EXPANSION} times its size, which is the limit; if it is meant to, unpack it first"
+    "it unpacks to over {EXPANSION} times its size, which is the limit; if it is meant to, load its rows as an uncompressed file"
 )]
 pub(super) struct Overexpands;
 

@@ -18,23 +18,16 @@ pub(super) struct RowSpan {
     pub cells: u32,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Grid {
     pub text: String,
-    /// Cell `i` lies between bounds `i` and `i + 1`.
-    pub bounds: Vec<u32>,
+    /// Where each starts and ends in the text.
+    pub cells: Vec<(u32, u32)>,
     /// Empty if no cell is typed.
     pub typed: Vec<bool>,
     pub rows: Vec<RowSpan>,
     /// Lines that could not be split into cells, why, and their text.
     pub broken: Vec<(u64, String, String)>,
-}
-
-impl Default for Grid {
-    fn default() -> Self {
-        let (text, typed, rows, broken) = Default::default();
-        Self { text, bounds: vec![0], typed, rows, broken }
-    }
 }
 
 impl Grid {
@@ -45,8 +38,9 @@ impl Grid {
     pub fn push_row<'a>(&mut self, line: u64, cells: impl IntoIterator<Item = Cell<'a>>) {
         let first_cell = self.typed.len() as u32;
         for cell in cells {
+            let start = self.text.len() as u32;
             self.text.push_str(cell.text);
-            self.bounds.push(self.text.len() as u32);
+            self.cells.push((start, self.text.len() as u32));
             self.typed.push(cell.typed);
         }
         self.rows.push(RowSpan { line, first_cell, cells: self.typed.len() as u32 - first_cell });
@@ -83,7 +77,7 @@ impl<'a> Row<'a> {
             return Cell { text: "", typed: false };
         }
         let index = self.span.first_cell as usize + position;
-        let (start, end) = (self.grid.bounds[index], self.grid.bounds[index + 1]);
+        let (start, end) = self.grid.cells[index];
         Cell {
             text: self.grid.text.get(start as usize..end as usize).unwrap_or("\u{fffd}"),
             typed: self.grid.typed.get(index).is_some_and(|&typed| typed),

@@ -1,8 +1,10 @@
 //! A file to be read, perhaps more than once.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, BufWriter, Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
@@ -33,6 +35,8 @@ pub struct Input {
     identity: Option<String>,
     /// What a pipe held, since a pipe can be read only once.
     _copy: Option<NamedTempFile>,
+    /// What gzip data unpacks to, and its length, if that has been kept.
+    unpacked: OnceLock<(File, u64)>,
 }
 
 impl Input {
@@ -62,6 +66,7 @@ impl Input {
             position: AtomicU64::new(0),
             identity: identity.map(|name| name.to_string_lossy().into_owned()),
             _copy: copy,
+            unpacked: OnceLock::new(),
         })
     }
 
@@ -97,7 +102,20 @@ impl Input {
 
     /// How far into the file its rows have been read.
     pub fn position(&self) -> u64 {
-        self.position.load(Ordering::Relaxed)
+        let read = self.position.load(Ordering::Relaxed);
+        let share = |&(_, length): &(_, u64)| read as f64 / length as f64;
+        self.unpacked.get().map_or(read, |unpacked| (share(unpacked) * self.length as f64) as u64)
+    }
+
+    /// Unpacks gzip data into `folder`, once for all the times that it will be read.
+    pub fn unpack_into(&self, folder: &Path) -> Result<(), ReadError> {
+        let unpack = || {
+            let mut plain = BufWriter::with_capacity(1 << 18, tempfile::tempfile_in(folder)?);
+            let length = io::copy(&mut self.bytes(false)?, &mut plain)?;
+            _ = self.unpacked.set((plain.into_inner()?, length));
+            io::Result::Ok(())
+        };
+        self.gzipped.then(unpack).unwrap_or(Ok(())).map_err(|error| self.error(error.into()))
     }
 
     /// A hash of the content, which compressing the file does not change.
@@ -204,8 +222,10 @@ impl Input {
 
     fn bytes(&self, tracked: bool) -> io::Result<Box<dyn Read + Send + '_>> {
         let position = tracked.then_some(&self.position);
-        let file = Tracked { file: File::open(&self.path)?, position };
-        Ok(if self.gzipped {
+        let unpacked = self.unpacked.get().map(|(file, _)| file);
+        let file = unpacked.map_or_else(|| File::open(&self.path), File::try_clone)?;
+        let file = Tracked { file, offset: 0, position };
+        Ok(if self.gzipped && unpacked.is_none() {
             Box::new(Unpacked::of(MultiGzDecoder::new(file), self.length))
         } else {
             Box::new(file)
@@ -225,12 +245,15 @@ fn head(reader: impl Read, length: u64) -> io::Result<Vec<u8>> {
 
 struct Tracked<'a> {
     file: File,
+    /// Its own, since the file's may be shared with another reader.
+    offset: u64,
     position: Option<&'a AtomicU64>,
 }
 
 impl Read for Tracked<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.read(buffer)?;
+        let count = self.file.read_at(buffer, self.offset)?;
+        self.offset += count as u64;
         if let Some(position) = self.position {
             position.fetch_add(count as u64, Ordering::Relaxed);
         }

@@ -16,6 +16,7 @@ mod jsonl;
 mod number;
 mod parquet;
 mod pivot;
+mod plain_lines;
 mod profile;
 mod sheet;
 mod spelling;

@@ -42,23 +42,36 @@ pub fn plain_decimal(text: &str) -> Option<(i128, i32)> {
 /// Up to 18 digits and nothing else.
 #[inline(always)]
 pub(super) fn digits(text: &str) -> Option<i64> {
-    let (mut value, mut rest) = (0, text.as_bytes());
-    // Ids are long, so their first eight digits are checked and added up as one word.
-    if let Some((eight, after)) = rest.split_first_chunk::<8>() {
-        let word = u64::from_le_bytes(*eight) ^ 0x3030_3030_3030_3030;
-        if (word | word.wrapping_add(0x0606_0606_0606_0606)) & 0xf0f0_f0f0_f0f0_f0f0 != 0
-            || after.len() > 10
-        {
-            return None;
+    let bytes = text.as_bytes();
+    match bytes.split_last_chunk::<8>() {
+        None | Some(([], _)) => few_digits(bytes),
+        Some((first, last)) if first.len() <= 8 => {
+            Some(few_digits(first)? * 100_000_000 + few_digits(last)?)
         }
-        let pairs = (word * 10 + (word >> 8)) & 0x00ff_00ff_00ff_00ff;
-        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-        (value, rest) = (((fours & 0xffff) * 10_000 + (fours >> 32)) as i64, after);
+        Some(_) => text.parse().ok().filter(|_| bytes.len() <= 18 && bytes[0].is_ascii_digit()),
     }
-    for byte in rest {
-        value = value * 10 + i64::from(Some(byte.wrapping_sub(b'0')).filter(|digit| *digit < 10)?);
+}
+
+/// One to eight digits, checked and added up as one word. A loop would stumble over each change of length.
+#[inline(always)]
+fn few_digits(bytes: &[u8]) -> Option<i64> {
+    let last = bytes.len().checked_sub(1)?;
+    let word = match bytes.first_chunk().zip(bytes.last_chunk()) {
+        Some((&head, &tail)) => {
+            u64::from(u32::from_le_bytes(head))
+                | u64::from(u32::from_le_bytes(tail)) << (8 * (last - 3))
+        }
+        None => {
+            [0, last / 2, last].iter().fold(0, |word, &at| word | u64::from(bytes[at]) << (8 * at))
+        }
+    };
+    let word = (word ^ 0x3030_3030_3030_3030) << (8 * (7 - last));
+    if (word | word.wrapping_add(0x0606_0606_0606_0606)) & 0xf0f0_f0f0_f0f0_f0f0 != 0 {
+        return None;
     }
-    (!text.is_empty()).then_some(value)
+    let pairs = (word * 10 + (word >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some(((fours & 0xffff) * 10_000 + (fours >> 32)) as i64)
 }
 
 /// The usual case, quickly: up to 18 digits with perhaps a sign and a point. It declines what
@@ -69,7 +82,13 @@ pub(super) fn simple(text: &str) -> Option<Number> {
         [b'-', rest @ ..] => (true, rest),
         bytes => (false, bytes),
     };
-    if bytes.is_empty() || bytes.len() > 18 {
+    if let [whole @ .., b'.', tenths, hundredths] = bytes
+        && whole.len() <= 8
+        && let Some((whole, cents)) = few_digits(whole).zip(few_digits(&[*tenths, *hundredths]))
+    {
+        let digits = i128::from(whole * 100 + cents);
+        return Some(Number { digits: if negative { -digits } else { digits }, places: 2 });
+    } else if bytes.is_empty() || bytes.len() > 18 {
         return None;
     }
     let (mut digits, mut point) = (0i64, None);

@@ -24,6 +24,7 @@ type Fit = (usize, usize);
 pub(super) struct Sheet<'a> {
     input: &'a Input,
     file: &'a FileOptions,
+    has_spare_core: bool,
     pub source: Source,
     pub header: Header,
     pub header_line: u64,
@@ -44,6 +45,7 @@ impl<'a> Sheet<'a> {
         let sheet = |source| Sheet {
             input,
             file,
+            has_spare_core: table.is_some_and(|options| options.has_spare_core),
             source,
             header: Header::default(),
             header_line: 0,
@@ -93,7 +95,9 @@ impl<'a> Sheet<'a> {
                 delimited::scan(text()?, *delimiter, decoded, each)
             }
             Source::Worksheet(name) => workbook::scan(self.input, name, each),
-            Source::JsonLines => jsonl::scan(text()?, &mut |grid, _| each(grid)),
+            Source::JsonLines => {
+                jsonl::scan(text()?, self.has_spare_core, &mut |grid, _| each(grid))
+            }
         }
     }
 
@@ -120,7 +124,7 @@ impl<'a> Sheet<'a> {
 
     /// An object may leave a key out, so the search goes on until each column has been seen.
     fn with_keys(mut self, table: Option<ReadOptions>) -> Result<Self, Problem> {
-        jsonl::scan(self.input.text(self.file, false)?, &mut |_, keys| {
+        jsonl::scan(self.input.text(self.file, false)?, false, &mut |_, keys| {
             self.header = Header::new(keys.iter().map(String::as_str));
             let absent = |options| {
                 Layout::by_name(&self.header, options).0.contains(&super::header::Origin::Absent)

@@ -80,7 +80,7 @@ pub(super) fn read(
 /// Splitting text and converting it cost about the same, so they get a thread each.
 fn scan_ahead(sheet: &Sheet, each: &mut dyn FnMut(Grid) -> Flow) -> Result<(), Problem> {
     std::thread::scope(|scope| {
-        let (grids, split) = sync_channel(4);
+        let (grids, split) = sync_channel(32);
         let splitter = scope.spawn(move || {
             sheet.scan(true, &mut |grid| grids.send(grid).map_or(Flow::Break(()), Flow::Continue))
         });

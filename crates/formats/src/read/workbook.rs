@@ -44,7 +44,7 @@ pub(super) fn scan(
         if next_line != Some(line) && !row.is_empty() {
             grid.push_row(line, row.iter().map(|(text, typed)| Cell { text, typed: *typed }));
             row.clear();
-            if Grid::is_full(grid.rows.len(), grid.text.len() + grid.bounds.len())
+            if Grid::is_full(grid.rows.len(), grid.text.len() + grid.cells.len())
                 && each(std::mem::take(&mut grid)).is_break()
             {
                 return Ok(());
@@ -106,9 +106,11 @@ fn spell(value: f64) -> String {
     const EXACT_INTEGERS: f64 = (1u64 << 53) as f64;
     if value.abs() > EXACT_INTEGERS {
         return format!("{value:E}");
+    } else if value as i64 as f64 == value {
+        return itoa::Buffer::new().format(value as i64).to_owned();
     }
     let shortest = value.to_string();
-    if value.fract() == 0.0 || shortest.len() <= 15 {
+    if shortest.len() <= 15 {
         return shortest;
     }
     format!("{value:.14e}").parse().unwrap_or(value).to_string()

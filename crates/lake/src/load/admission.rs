@@ -1,6 +1,7 @@
 //! Decides, before any row is read, which files of a load are new to the table.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
 
 use rayon::prelude::*;
 use shukei_formats::read::Input;
@@ -9,6 +10,9 @@ use shukei_model::{Invalid, LoadMode, OnChange, Table};
 use super::{Load, Write};
 use crate::ledger::{Definition, Ledger, Source};
 use crate::{LakeError, Result, Snapshot};
+
+/// Larger loads unpack their gzip files twice, rather than take so much of the disk.
+const UNPACKED_UP_TO: u64 = 256 << 20;
 
 pub(super) struct Admission<'a> {
     pub mode: Option<LoadMode>,
@@ -39,15 +43,18 @@ pub(super) struct Admitted<'a> {
 }
 
 /// The same bytes under other `--set` values are other rows.
-pub(super) fn hashes(load: &Load) -> Result<Vec<String>> {
+pub(super) fn hashes(load: &Load, scratch: &Path) -> Result<Vec<String>> {
     let table = load.table;
     if let Some(name) = load.options.set.keys().find(|name| !table.columns.contains_key(*name)) {
         return Err(LakeError::Refused(
             Invalid::unknown("--set", "column", name, table.columns.keys()).to_string(),
         ));
     }
-    let hash =
-        |input: &Input| Ok(digest([input.fingerprint()?.to_hex().as_str(), &set_values(load)]));
+    let unpacks = load.inputs.iter().map(Input::length).sum::<u64>() <= UNPACKED_UP_TO;
+    let hash = |input: &Input| {
+        unpacks.then(|| input.unpack_into(scratch)).transpose()?;
+        Ok(digest([input.fingerprint()?.to_hex().as_str(), &set_values(load)]))
+    };
     load.inputs.par_iter().map(hash).collect()
 }
 

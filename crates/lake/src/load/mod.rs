@@ -87,7 +87,7 @@ impl Lake {
     /// Loads all the files or none. Repeating a load changes nothing.
     pub fn load(&self, load: &Load) -> Result<LoadOutcome> {
         Input::check_finished(load.inputs)?;
-        let hashes = admission::hashes(load)?;
+        let hashes = admission::hashes(load, &self.scratch)?;
         if load.table.is_history || load.table.is_unfilled() {
             let why = if load.table.is_history {
                 "is written by Shukei alone"
