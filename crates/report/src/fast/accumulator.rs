@@ -36,6 +36,15 @@ pub(super) enum Accumulator {
     },
 }
 
+/// Which groups some rows fall in.
+pub(super) struct Grouping<'a> {
+    /// By row.
+    pub groups: &'a [u32],
+    pub last_group: usize,
+    /// The same, cut where the group changes, if it is known to change seldom.
+    pub runs: Option<Vec<&'a [u32]>>,
+}
+
 impl Accumulator {
     pub fn new(aggregate: &Aggregate) -> Self {
         match &aggregate.kernel {
@@ -49,16 +58,15 @@ impl Accumulator {
         }
     }
 
-    /// `groups` holds the group of each of `rows`, none above `last_group`.
     pub fn add(
         &mut self,
         aggregate: &Aggregate,
         frame: &mut Frame,
         coders: &Coders,
         rows: &Range<usize>,
-        groups: &[u32],
-        last_group: usize,
+        grouping: &Grouping,
     ) -> Result<()> {
+        let Grouping { groups, last_group, .. } = *grouping;
         let arguments = &aggregate.call.arguments;
         let nulls_of = |values: &ArrayRef| {
             values
@@ -75,14 +83,14 @@ impl Accumulator {
                     Some(ints) => add_up(
                         sums,
                         has_value,
-                        groups,
+                        grouping,
                         &ints.values()[rows.clone()],
                         nulls_of(values),
                     ),
                     None => add_up(
                         sums,
                         has_value,
-                        groups,
+                        grouping,
                         &values.as_primitive::<Decimal128Type>().values()[rows.clone()],
                         nulls_of(values),
                     ),
@@ -260,18 +268,29 @@ impl Accumulator {
 fn add_up<T: Copy + Into<i128>>(
     sums: &mut [i128],
     has_value: &mut [bool],
-    groups: &[u32],
-    values: &[T],
+    Grouping { groups, runs, .. }: &Grouping,
+    mut values: &[T],
     nulls: Option<NullBuffer>,
 ) {
     let has_value = &mut has_value[..sums.len()];
-    let mut add = |group: u32, value: T| {
-        sums[group as usize] += value.into();
+    let mut add = |group: u32, value: i128| {
+        sums[group as usize] += value;
         has_value[group as usize] = true;
     };
-    match nulls {
-        None => groups.iter().zip(values).for_each(|(&group, &value)| add(group, value)),
-        Some(nulls) => nulls.valid_indices().for_each(|row| add(groups[row], values[row])),
+    match (nulls, runs) {
+        (Some(nulls), _) => {
+            nulls.valid_indices().for_each(|row| add(groups[row], values[row].into()))
+        }
+        (None, None) => {
+            groups.iter().zip(values).for_each(|(&group, &value)| add(group, value.into()))
+        }
+        (None, Some(runs)) => {
+            for run in runs {
+                let own;
+                (own, values) = values.split_at(run.len());
+                add(run[0], own.iter().map(|&value| value.into()).sum());
+            }
+        }
     }
 }
 

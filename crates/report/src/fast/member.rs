@@ -2,10 +2,11 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use shukei_expr::{Era, Kernel};
 
-use super::accumulator::Accumulator;
+use super::accumulator::{Accumulator, Grouping};
 use super::coder::Coders;
 use super::frame::Frame;
 use super::groups::{Combinations, NOWHERE};
@@ -20,6 +21,8 @@ pub(super) struct Member<'a> {
     pub times: Vec<RangeInclusive<i64>>,
     /// The dimensions that tell groups apart. The others follow from these, as a name does from its id.
     keys: Vec<usize>,
+    /// It is grouped by dates alone, and rows are stored in time order.
+    has_long_runs: bool,
     combinations: Combinations,
     /// By row filter, whether each code passes.
     passing: Vec<Vec<u32>>,
@@ -59,7 +62,10 @@ impl<'a> Member<'a> {
             .copied()
             .filter(|dimension| !follows_from_others(dimension))
             .collect();
+        let is_date =
+            |&key: &usize| dataset.row_exprs[key].expression.data_type == DataType::Date32;
         Self {
+            has_long_runs: plan.row_filters.is_empty() && keys.iter().all(is_date),
             plan,
             coded,
             times: Vec::new(),
@@ -108,10 +114,12 @@ impl<'a> Member<'a> {
         if self.groups == NOWHERE as usize {
             return Ok(());
         }
+        let runs = self.has_long_runs.then(|| groups.chunk_by(PartialEq::eq).collect());
+        let grouping = Grouping { groups: &groups, last_group: self.groups, runs };
         for (aggregate, accumulator) in &mut self.accumulators {
             let aggregate = &self.plan.dataset.aggregates[*aggregate];
             if aggregate.call.era == era || aggregate.call.era == Era::Both {
-                accumulator.add(aggregate, frame, coders, rows, &groups, self.groups)?;
+                accumulator.add(aggregate, frame, coders, rows, &grouping)?;
             }
         }
         Ok(())
