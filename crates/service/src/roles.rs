@@ -8,12 +8,11 @@ use shukei_deliver::Mailer;
 use shukei_jobs::{Event, Handler, Lane, Worker};
 use tokio_util::sync::CancellationToken;
 
-use crate::delivery::{self, Courier};
+use crate::delivery::{self, Courier, InTurn};
 use crate::events::{self, Herald};
-use crate::pipelines::{self, Notifier, Starter, Stepper};
+use crate::pipelines::{self, Starter, Stepper};
 use crate::reports::{self, Builder, OnDemand};
-use crate::streams::{self, Alerter};
-use crate::{Result, Service};
+use crate::{Result, Service, streams};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -99,6 +98,8 @@ impl Service {
             deadline: Duration::from_hours(1),
             handler: Arc::new(Courier(self.clone())),
         };
+        let in_turn =
+            |name, handler: InTurn| Lane { handler: Arc::new(handler), ..delivering(name, 8, 1) };
         // A step says itself how often it is tried: after 5 seconds, then three times as long each time.
         let piping = |name, handler| Lane {
             name,
@@ -127,13 +128,16 @@ impl Service {
             delivering(delivery::MAIL, Mailer::CONNECTIONS, Mailer::CONNECTIONS),
             delivering(delivery::WEBHOOK, 32, 4),
             Lane { handler: Arc::new(Herald(self.clone())), ..delivering(events::LANE, 8, 8) },
-            Lane { handler: Arc::new(Alerter(self.clone())), ..delivering(streams::LANE, 8, 1) },
+            in_turn(
+                streams::LANE,
+                InTurn(self.clone(), |service, job| Box::pin(service.call_with_pane(job))),
+            ),
             piping(pipelines::RUN, Arc::new(Starter(self.clone()))),
             piping(pipelines::STEP, Arc::new(Stepper(self.clone()))),
-            Lane {
-                handler: Arc::new(Notifier(self.clone())),
-                ..delivering(pipelines::NOTICE, 8, 1)
-            },
+            in_turn(
+                pipelines::NOTICE,
+                InTurn(self.clone(), |service, job| Box::pin(service.send_notice(job))),
+            ),
         ]
     }
 }

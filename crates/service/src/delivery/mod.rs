@@ -9,12 +9,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 pub(crate) use message::our_fault;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use shukei_deliver::{DeliveryError, parse_address};
 use shukei_jobs::{
-    Claim, Failure, Handler, JobFilter, JobId, NewBatch, NewJob, Outage, Output, State, Verdict,
+    Claim, Failure, Handler, Job, JobFilter, JobId, NewBatch, NewJob, Outage, Output, State,
+    Verdict,
 };
 use shukei_model::{Deliver, Invalid, ReportRequest, limits};
 use tokio_util::sync::CancellationToken;
@@ -124,7 +126,7 @@ fn is_empty(output: &Output) -> bool {
         .is_some_and(|stored| stored.rows == 0)
 }
 
-pub(crate) fn verdict_of(sent: Result<(), DeliveryError>) -> Verdict {
+fn verdict_of(sent: Result<(), DeliveryError>) -> Verdict {
     match sent {
         Ok(()) => Verdict::Done(Output::default()),
         Err(DeliveryError::Rejected(why)) => Verdict::Fail(Failure::new(why)),
@@ -133,6 +135,23 @@ pub(crate) fn verdict_of(sent: Result<(), DeliveryError>) -> Verdict {
             note: "nothing can be sent for now".to_owned(),
             detail: Some(why),
         }),
+    }
+}
+
+/// Handles jobs that are each one message, in their order.
+pub(crate) struct InTurn(
+    pub Service,
+    pub for<'a> fn(&'a Service, &'a Job) -> BoxFuture<'a, Result<(), DeliveryError>>,
+);
+
+#[async_trait]
+impl Handler for InTurn {
+    async fn run(&self, claim: Arc<Claim>, _: CancellationToken) -> Result<Vec<Verdict>, Outage> {
+        let (Self(service, send), mut verdicts) = (self, Vec::new());
+        for job in &claim.jobs {
+            verdicts.push(verdict_of(send(service, job).await));
+        }
+        Ok(verdicts)
     }
 }
 

@@ -10,7 +10,7 @@ mod waiting;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
-pub(crate) use notices::Notifier;
+
 pub use runs::{RunView, StepView};
 use serde::{Deserialize, Serialize};
 use shukei_jobs::{JobId, NewBatch, NewJob};

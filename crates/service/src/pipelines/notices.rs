@@ -1,17 +1,13 @@
 //! Telling operators of a run or a step. Each recipient is a job of its own.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use shukei_deliver::{DeliveryError, Letter};
-use shukei_jobs::{Claim, Handler, Job, JobId, NewBatch, NewJob, Outage, Verdict};
+use shukei_jobs::{Job, JobId, NewBatch, NewJob};
 use shukei_model::{Moment, Notify};
-use tokio_util::sync::CancellationToken;
 
 use super::{NOTICE, StepOrder};
-use crate::delivery::{our_fault, verdict_of};
+use crate::delivery::our_fault;
 use crate::{Caller, Service, to_json};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -111,21 +107,8 @@ impl Notice {
     }
 }
 
-pub(crate) struct Notifier(pub Service);
-
-#[async_trait]
-impl Handler for Notifier {
-    async fn run(&self, claim: Arc<Claim>, _: CancellationToken) -> Result<Vec<Verdict>, Outage> {
-        let mut verdicts = Vec::new();
-        for job in &claim.jobs {
-            verdicts.push(verdict_of(self.0.send_notice(job).await));
-        }
-        Ok(verdicts)
-    }
-}
-
 impl Service {
-    async fn send_notice(&self, job: &Job) -> Result<(), DeliveryError> {
+    pub(crate) async fn send_notice(&self, job: &Job) -> Result<(), DeliveryError> {
         let Addressed { to, is_mail, notice } =
             serde_json::from_str(&job.payload).map_err(our_fault)?;
         let (settings, id) = (self.settings(), self.message_id(job.id, &job.payload).await?);

@@ -10,6 +10,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::sharing::{Round, Share};
 use super::{Unit, intake};
 use crate::settings::Settings;
 use crate::{Result, Service};
@@ -109,55 +110,25 @@ impl Service {
         if units.is_empty() {
             return Ok(0);
         }
-        let (count, presence, now, is_leaving) =
-            (units.len(), presence.clone(), self.clock.now(), stop.is_cancelled());
-        let running: Vec<String> = held.keys().map(Unit::name).collect();
-        let (until, now) = (millis(now + LEASE), millis(now));
-        let sharing = self.db.write(move |tx| async move {
-            let (me, mut members, mut leases) = (presence.name(), 1, HashMap::<String, i64>::new());
-            tx.execute(sql("DELETE FROM stream_workers WHERE seen_until < ? OR name = ?").bind(now).bind(me)).await?;
-            for row in tx.rows(sql("SELECT name FROM stream_workers")).await? {
-                let other: String = row.get(0)?;
-                if presence.is_gone(&other) {
-                    tx.execute(sql("DELETE FROM stream_workers WHERE name = ?").bind(other)).await?;
-                } else {
-                    members += 1;
-                }
-            }
-            if !is_leaving || !running.is_empty() {
-                tx.execute(sql("INSERT INTO stream_workers (name, seen_until) VALUES (?, ?)").bind(me).bind(until)).await?;
-            }
-            let fair = if is_leaving { 0 } else { units.len().div_ceil(members) };
-            let mut is_taken = HashMap::<String, bool>::new();
-            let holders = sql("SELECT unit.name, lease, holder FROM stream_units AS unit JOIN stream_workers AS worker ON worker.name = holder");
-            for row in tx.rows(holders).await? {
-                let (name, is_mine): (String, _) = (row.get(0)?, row.get::<String>(2)? == me);
-                if is_mine && running.contains(&name) {
-                    leases.insert(name.clone(), row.get(1)?);
-                } else if is_mine {
-                    tx.execute(sql("UPDATE stream_units SET holder = NULL WHERE name = ?").bind(name.as_str())).await?;
-                }
-                is_taken.insert(name.clone(), !is_mine || running.contains(&name));
-            }
-            let free = units.into_iter().filter(|unit| is_taken.get(&unit.name()) != Some(&true) && !running.contains(&unit.name()));
-            let mut taken = Vec::new();
-            for unit in free.take(fair.saturating_sub(leases.len())).collect::<Vec<_>>() {
-                let taking = sql("INSERT INTO stream_units (name, holder, lease) VALUES (?, ?, 1)
-                    ON CONFLICT (name) DO UPDATE SET holder = excluded.holder, lease = stream_units.lease + 1 RETURNING lease");
-                taken.push((tx.number(taking.bind(unit.name()).bind(me)).await?, unit));
-            }
-            Ok((fair, leases, taken))
-        });
-        let (fair, leases, taken) = sharing.await?;
+        let (count, now) = (units.len(), self.clock.now());
+        let round = Round {
+            presence: presence.clone(),
+            units,
+            running: held.keys().map(Unit::name).collect(),
+            is_leaving: stop.is_cancelled(),
+            now: millis(now),
+            until: millis(now + LEASE),
+        };
+        let Share { fair, renewed, taken } = self.db.write(|tx| round.play(tx)).await?;
         let mut kept = 0;
         for (unit, own) in held.iter().filter(|(_, own)| !own.stop.is_cancelled()) {
-            if leases.get(&unit.name()) == Some(&own.lease) && kept < fair {
+            if renewed.get(&unit.name()) == Some(&own.lease) && kept < fair {
                 kept += 1
             } else {
                 own.stop.cancel()
             }
         }
-        for (lease, unit) in taken {
+        for (unit, lease) in taken {
             let stop = stop.child_token();
             held.insert(
                 unit.clone(),

@@ -15,6 +15,7 @@ mod offline;
 mod outputs;
 mod replay;
 mod runner;
+mod sharing;
 mod status;
 
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use arrow::compute::concat_batches;
 pub use ingest::Receipt;
 pub(crate) use intake::group_of;
 pub use offline::Trial;
-pub(crate) use outputs::{Alerter, LANE};
+pub(crate) use outputs::LANE;
 use shukei_lake::{LakeError, Selection};
 use shukei_model::Project;
 use shukei_stream::{Flow, Plan, StreamError};

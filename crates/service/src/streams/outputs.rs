@@ -4,21 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
-use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use shukei_bus::{Destination, Message};
 use shukei_db::sql;
 use shukei_deliver::DeliveryError;
-use shukei_jobs::{Claim, Handler, Job, NewBatch, NewJob, Outage, Verdict};
+use shukei_jobs::{Job, NewBatch, NewJob};
 use shukei_lake::{LakeError, Push, REACHED_NOTE, Selection, Snapshot, Write};
 use shukei_model::{LoadMode, Window};
 use shukei_stream::{Changes, Flow, JsonLines, Route, Sink};
-use tokio_util::sync::CancellationToken;
 
 use super::runner::Runner;
 use super::{Unit, all_rows};
-use crate::delivery::{our_fault, verdict_of};
+use crate::delivery::our_fault;
 use crate::{Caller, Result, Service, ServiceError, to_json};
 
 pub(crate) const LANE: &str = "stream.webhook";
@@ -240,7 +238,7 @@ impl Service {
             .map(|_| true)?)
     }
 
-    async fn call_with_pane(&self, job: &Job) -> Result<(), DeliveryError> {
+    pub(crate) async fn call_with_pane(&self, job: &Job) -> Result<(), DeliveryError> {
         let Call { url, id, pane } = serde_json::from_str(&job.payload).map_err(our_fault)?;
         let stream = to_json(&id.split('.').next());
         let body = format!(
@@ -258,18 +256,5 @@ impl Service {
                 self.clock.now(),
             )
             .await
-    }
-}
-
-pub(crate) struct Alerter(pub Service);
-
-#[async_trait]
-impl Handler for Alerter {
-    async fn run(&self, claim: Arc<Claim>, _: CancellationToken) -> Result<Vec<Verdict>, Outage> {
-        let mut verdicts = Vec::new();
-        for job in &claim.jobs {
-            verdicts.push(verdict_of(self.0.call_with_pane(job).await));
-        }
-        Ok(verdicts)
     }
 }
