@@ -1,9 +1,11 @@
 """Single loads and queries in DuckDB, in Polars and, if it is installed, in ClickHouse as chdb."""
 
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from importlib import import_module
+from importlib.resources import files as package_files
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -105,6 +107,15 @@ def clickhouse_tables(stage: Stage) -> Path:
                     AS SELECT * FROM file('{parquet_tables(stage) / table}.parquet')""")
 
     return stage.shared("clickhouse", write)
+
+
+def time_duckdb_command(stage: Stage, sql: str) -> Timing:
+    """As a process of its own, which pays for its start-up as Shukei's commands do."""
+    words = [package_files("duckdb_cli") / "duckdb", "-readonly", stage.workload() / "peer.duckdb"]
+    command = [*map(str, words), f"COPY ({sql}) TO '{stage.scratch() / 'rows.csv'}'"]
+    return time_peer(
+        "DuckDB's command", lambda: subprocess.run(command, check=True, capture_output=True)
+    )
 
 
 def time_queries(stage: Stage, sql: str, rows: int) -> list[Timing]:

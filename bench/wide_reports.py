@@ -1,4 +1,7 @@
-"""Single reports from the command line: over all accounts, and one so small that it is start-up."""
+"""Single reports from the command line: over all accounts, and one so small that it is start-up.
+
+The peers are warm and pay for no start-up, so the notes add a running server and a peer's command.
+"""
 
 import csv
 
@@ -7,8 +10,9 @@ import wide_check
 from large import FIELDS as LARGE_FIELDS
 from latency import FIELDS as SMALL_FIELDS
 from peer import Report
-from wide_peers import time_queries
-from wide_stage import Case, Result, Stage
+from product import Project
+from wide_peers import time_duckdb_command, time_queries
+from wide_stage import Case, Result, Stage, api_of, time_peer
 from workload import AD, BASICS, CAMPAIGN
 
 CHECKED_ROWS = 20_000
@@ -22,6 +26,19 @@ def flags(report: Report) -> list[object]:
     return words + (["--limit", report["limit"]] if "limit" in report else [])
 
 
+def time_served(project: Project, report: Report, as_sql: bool) -> float:
+    first, last = peer.days(report)
+    request = {name: value for name, value in report.items() if name != "range"}
+    request |= {"dataset": "ads", "from": str(first), "to": str(last)}
+    with api_of(project, "api,worker") as api:
+
+        def fetch() -> bytes:
+            query = {"query": peer.sql(report)}
+            return api.call("POST", "/v1/sql", query) if as_sql else api.fetch(request)
+
+        return time_peer("Shukei", fetch).seconds
+
+
 def time_report(stage: Stage, report: Report, as_sql: bool = False) -> Result:
     project, sql = stage.loaded_project(), peer.sql(report)
     file = project.folder / "report.csv"
@@ -33,7 +50,9 @@ def time_report(stage: Stage, report: Report, as_sql: bool = False) -> Result:
         wide_check.expect(report, [next(rows) for _ in range(1 + len(head))][1:], head)
         count = len(head) + sum(1 for _ in rows)
     file.unlink()
-    return Result(run, time_queries(stage, sql, count), f"{count:,} rows")
+    served, command = time_served(project, report, as_sql), time_duckdb_command(stage, sql)
+    note = f"{count:,} rows; served {served:.3g} s; {command.peer} {command.seconds:.3g} s"
+    return Result(run, time_queries(stage, sql, count), note)
 
 
 def over_all(fields: list[str], as_sql: bool = False, **members: object) -> Case:
