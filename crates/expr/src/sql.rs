@@ -1,13 +1,17 @@
 //! SQL text to expressions over a dataset's inputs.
 
 use std::ops::ControlFlow;
+use std::sync::{Arc, LazyLock};
 
-use arrow::datatypes::DataType;
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Decimal128Type, Int64Type};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::{Expr, ExprSchemable, Volatility, cast};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, ScalarUDF, Volatility, create_udf,
+};
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, visit_expressions_mut,
 };
@@ -160,8 +164,31 @@ impl FunctionRewrite for CheckedIntegers {
             _ => return Ok(Transformed::no(expr)),
         };
         for value in summed.iter_mut().filter(|value| is_integer(value)) {
-            *value = cast(value.clone(), DataType::Decimal128(20, 0));
+            *value = as_decimal(value.clone());
         }
         Ok(Transformed::yes(expr))
     }
+}
+
+/// A cast would check that each integer fits, which takes longer than adding it up.
+fn as_decimal(integer: Expr) -> Expr {
+    const DECIMAL: DataType = DataType::Decimal128(20, 0);
+    static WIDEN: LazyLock<ScalarUDF> = LazyLock::new(|| {
+        let widen = |arguments: &[ColumnarValue]| match &arguments[0] {
+            ColumnarValue::Array(integers) => {
+                let wide =
+                    integers.as_primitive::<Int64Type>().unary::<_, Decimal128Type>(i128::from);
+                Ok(ColumnarValue::Array(Arc::new(wide.with_data_type(DECIMAL))))
+            }
+            one => one.cast_to(&DECIMAL, None),
+        };
+        create_udf(
+            "as_decimal",
+            vec![DataType::Int64],
+            DECIMAL,
+            Volatility::Immutable,
+            Arc::new(widen),
+        )
+    });
+    WIDEN.call(vec![integer])
 }

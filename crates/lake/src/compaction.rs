@@ -42,7 +42,7 @@ impl Lake {
                 .and_then(|name| added.schema.index_of(name).ok()),
         );
         let sorter =
-            Sorter::new(added.schema.clone(), order, false, &self.scratch, Budget::default())?;
+            Sorter::new(added.schema.clone(), order, false, self.scratch(), Budget::default())?;
         removed.par_iter().enumerate().try_for_each(|(rank, file)| {
             let mut feed = sorter.feed(rank, |piece| added.count(piece, -1));
             file.open(&self.storage)?

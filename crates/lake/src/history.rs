@@ -172,7 +172,7 @@ impl Lake {
             .map(|name| schema.index_of(name))
             .collect::<Result<Vec<_>, _>>()?;
         let sorter =
-            Sorter::new(schema.clone(), key.clone(), true, &self.scratch, Budget::default())?;
+            Sorter::new(schema.clone(), key.clone(), true, self.scratch(), Budget::default())?;
         let mut feed = sorter.feed(0, |_| {});
         sources.iter().try_for_each(|source| read(source, &mut |rows| feed.push(rows)))?;
         feed.flush()?;
@@ -230,7 +230,7 @@ impl Lake {
             None => self.record_history(table).and_then(|()| self.snapshot(&history))?,
         };
         self.remembered(table, format!("{name} by {:?}", history.version), || {
-            let folder = tempfile::tempdir_in(&self.scratch)?;
+            let folder = tempfile::tempdir_in(self.scratch())?;
             let lake =
                 Lake::new(Storage::local(folder.path())?, folder.path(), self.runtime.clone())?;
             let (plain, has_picked) =

@@ -16,6 +16,7 @@ mod history;
 mod ledger;
 mod load;
 mod scan;
+mod scratch;
 mod slots;
 mod snapshot;
 mod sorter;
@@ -24,7 +25,7 @@ mod versions;
 mod writer;
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,8 +52,9 @@ const MOST_CONFLICTS: u64 = 50;
 
 pub struct Lake {
     storage: Storage,
-    /// On this host, for locks and for rows that do not fit in memory.
-    scratch: PathBuf,
+    /// A folder on this host.
+    locks: PathBuf,
+    scratch: scratch::Scratch,
     runtime: Handle,
     latest: Mutex<HashMap<String, Latest>>,
     earlier: Mutex<Vec<(String, Arc<Snapshot>)>>,
@@ -62,7 +64,6 @@ type Latest = Arc<Mutex<Option<Arc<Snapshot>>>>;
 
 impl Lake {
     pub fn new(storage: Storage, scratch: &Path, runtime: Handle) -> Result<Self> {
-        fs::create_dir_all(scratch)?;
         // Plain conditional writes make commits safe on an object store too, as they do on disk.
         let (logs, url) = (deltalake_core::logstore::logstore_factories(), storage.url(""));
         let scheme = |name| url::Url::parse(&format!("{name}://")).expect("it is a URL");
@@ -70,7 +71,8 @@ impl Lake {
         logs.insert(scheme(url.scheme()), plain);
         Ok(Self {
             storage,
-            scratch: scratch.to_owned(),
+            locks: scratch.to_owned(),
+            scratch: scratch::Scratch::open(scratch.join("work"))?,
             runtime,
             latest: Mutex::default(),
             earlier: Mutex::default(),
@@ -82,7 +84,7 @@ impl Lake {
     }
 
     pub fn scratch(&self) -> &Path {
-        &self.scratch
+        &self.scratch.folder
     }
 
     /// The table as it stands now, with every load that has returned, in any process.
@@ -116,7 +118,7 @@ impl Lake {
     /// Runs `attempt`, which prepares a commit and makes it, again while other writers come first.
     /// Those on this host take turns, which spares them work that a conflict would throw away.
     fn change<T>(&self, table: &Table, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        let turn = File::create(self.scratch.join(format!("{}.lock", table.name)))?;
+        let turn = File::create(self.locks.join(format!("{}.lock", table.name)))?;
         turn.lock()?;
         for conflicts in 1..MOST_CONFLICTS {
             match attempt() {

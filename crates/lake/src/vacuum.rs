@@ -41,7 +41,7 @@ impl Lake {
 
     pub(crate) fn vacuum_if_due(&self, snapshot: &Snapshot) -> Result<()> {
         let Some(version) = snapshot.version else { return Ok(()) };
-        let stamp = self.scratch.join(format!("{}.vacuumed", snapshot.table.name));
+        let stamp = self.locks.join(format!("{}.vacuumed", snapshot.table.name));
         let round = (version / (most_versions(snapshot) / 10).max(10)).to_string();
         let last = stamp.metadata().and_then(|stamp| stamp.modified());
         if last.is_ok_and(|last| !is_older(last, VACUUM_EVERY))

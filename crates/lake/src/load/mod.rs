@@ -87,7 +87,7 @@ impl Lake {
     /// Loads all the files or none. Repeating a load changes nothing.
     pub fn load(&self, load: &Load) -> Result<LoadOutcome> {
         Input::check_finished(load.inputs)?;
-        let hashes = admission::hashes(load, &self.scratch)?;
+        let hashes = admission::hashes(load, self.scratch())?;
         if load.table.is_history || load.table.is_unfilled() {
             let why = if load.table.is_history {
                 "is written by Shukei alone"
@@ -138,7 +138,7 @@ impl Lake {
             staged_schema.clone(),
             sort_key,
             !key.is_empty(),
-            &self.scratch,
+            self.scratch(),
             Budget::default(),
         )?
         .keeping_types_of(added.order());
