@@ -4,9 +4,9 @@
 //! total if it also lacks what data rows have, or if its figures add up.
 
 use std::collections::HashSet;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 
-use aho_corasick::AhoCorasick;
+use memchr::memmem;
 use shukei_model::DecimalMark;
 
 use super::grid::{Grid, Row, is_absent_value};
@@ -135,9 +135,7 @@ impl<'a> Asides<'a> {
 
     /// A quick look that spares most grids the test of each cell.
     pub fn may_hold_labels(grid: &Grid) -> bool {
-        static PARTS: LazyLock<AhoCorasick> =
-            LazyLock::new(|| AhoCorasick::new(LABEL_PARTS).expect("the patterns are few"));
-        PARTS.is_match(&grid.text)
+        LABEL_PARTS.iter().any(|part| memmem::find(grid.text.as_bytes(), part.as_bytes()).is_some())
     }
 
     pub fn contains(

@@ -1,4 +1,4 @@
-//! Splits ordinary lines of CSV 64 bytes at a time, four times as fast as a parser that looks at
+//! Splits ordinary lines of CSV 64 bytes at a time, where a parser looks at
 //! each byte. It stops at the first line that needs the parser, and a test holds the two alike.
 
 use shukei_model::limits::ROW_CELLS;
