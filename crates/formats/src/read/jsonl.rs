@@ -142,21 +142,19 @@ impl Block {
                     text.to_owned(),
                 ));
             }
-            if Grid::is_full(
-                grid.rows.len() + grid.broken.len(),
-                grid.text.len() + grid.cells.len(),
-            ) {
-                grids.push(std::mem::take(&mut grid));
-            }
-            match keys.positions.len() > ROW_CELLS {
-                true => Err(Problem::line(
+            if keys.positions.len() > ROW_CELLS {
+                return Err(Problem::line(
                     line,
                     format!("the file has over {ROW_CELLS} different keys"),
-                )),
-                false => Ok(()),
+                ));
             }
+            let rows = grid.rows.len() + grid.broken.len();
+            if Grid::is_full(rows, grid.text.len() + grid.cells.len()) {
+                grids.push(std::mem::take(&mut grid));
+            }
+            Ok(())
         });
-        grids.push(grid);
+        grids.extend(ended.is_ok().then_some(grid));
         Parsed(grids, ended)
     }
 }
