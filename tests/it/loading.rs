@@ -40,6 +40,26 @@ fn appending_the_same_bytes_again_changes_nothing_under_any_name() {
 }
 
 #[test]
+fn known_content_is_skipped_when_compressing_has_changed_its_length() {
+    for mode in ["append", "replace_days"] {
+        let site = site(&format!("load: {mode}"));
+        let with_bad_row = csv("1,a,1,5 1,a,2,x");
+        site.write("a.csv", &with_bad_row);
+        site.run("load t a.csv --max-bad-rows 1");
+        for (name, level) in [("a.csv.gz", 9), ("b.csv.gz", 0)] {
+            let level = flate2::Compression::new(level);
+            let mut packed = flate2::write::GzEncoder::new(Vec::new(), level);
+            packed.write_all(with_bad_row.as_bytes()).unwrap();
+            site.write(name, packed.finish().unwrap());
+            assert_has(&site.says(&format!("load t {name}")), "Nothing changed");
+        }
+        site.write("c.csv", csv("2,a,1,6"));
+        site.run("load t b.csv.gz c.csv a.csv.gz --max-bad-rows 1");
+        assert_eq!(stored(&site), "1,a,1,5 2,a,1,6");
+    }
+}
+
+#[test]
 fn a_known_name_with_new_content_waits_to_be_told_which() {
     let site = site("load: append");
     site.write("log.csv", csv("1,a,1,5"));

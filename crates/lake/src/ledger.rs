@@ -41,6 +41,9 @@ pub(crate) struct Source {
     /// The file's own name, with any `--set` values.
     pub name: Option<String>,
     pub path: String,
+    /// In bytes. A file of another length is unlikely to have its content.
+    #[serde(default)]
+    pub length: u64,
     pub rows: i64,
 }
 

@@ -1,8 +1,7 @@
 //! A file to be read, perhaps more than once.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Seek};
-use std::os::unix::fs::FileExt;
+use std::io::{self, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -35,8 +34,7 @@ pub struct Input {
     identity: Option<String>,
     /// What a pipe held, since a pipe can be read only once.
     _copy: Option<NamedTempFile>,
-    /// What gzip data unpacks to, and its length, if that has been kept.
-    unpacked: OnceLock<(File, u64)>,
+    fingerprint: OnceLock<blake3::Hash>,
 }
 
 impl Input {
@@ -66,7 +64,7 @@ impl Input {
             position: AtomicU64::new(0),
             identity: identity.map(|name| name.to_string_lossy().into_owned()),
             _copy: copy,
-            unpacked: OnceLock::new(),
+            fingerprint: OnceLock::new(),
         })
     }
 
@@ -102,27 +100,18 @@ impl Input {
 
     /// How far into the file its rows have been read.
     pub fn position(&self) -> u64 {
-        let read = self.position.load(Ordering::Relaxed);
-        let share = |&(_, length): &(_, u64)| read as f64 / length as f64;
-        self.unpacked.get().map_or(read, |unpacked| (share(unpacked) * self.length as f64) as u64)
+        self.position.load(Ordering::Relaxed)
     }
 
-    /// Unpacks gzip data into `folder`, once for all the times that it will be read.
-    pub fn unpack_into(&self, folder: &Path) -> Result<(), ReadError> {
-        let unpack = || {
-            let mut plain = BufWriter::with_capacity(1 << 18, tempfile::tempfile_in(folder)?);
-            let length = io::copy(&mut self.bytes(false)?, &mut plain)?;
-            _ = self.unpacked.set((plain.into_inner()?, length));
-            io::Result::Ok(())
-        };
-        self.gzipped.then(unpack).unwrap_or(Ok(())).map_err(|error| self.error(error.into()))
-    }
-
-    /// A hash of the content, which compressing the file does not change.
+    /// A hash of the content, which compressing the file does not change. It costs nothing once the
+    /// rows of a text file have been read.
     pub fn fingerprint(&self) -> Result<blake3::Hash, ReadError> {
-        let mut hasher = blake3::Hasher::new();
-        let hashed = self.bytes(false).and_then(|bytes| hasher.update_reader(bytes).map(drop));
-        hashed.map(|()| hasher.finalize()).map_err(|error| self.error(error.into()))
+        if self.fingerprint.get().is_none() {
+            let read =
+                self.bytes(false).and_then(|it| io::copy(&mut self.hashing(it), &mut io::sink()));
+            self.check_unchanged().and(read.map_err(Into::into)).map_err(|why| self.error(why))?;
+        }
+        Ok(*self.fingerprint.wait())
     }
 
     /// Refuses files that another process has open for writing, where the system can tell.
@@ -197,7 +186,8 @@ impl Input {
         }
     }
 
-    /// The content as UTF-8, which the caller validates. A `tracked` read moves the position.
+    /// The content as UTF-8, which the caller validates. A `tracked` read moves the position
+    /// and takes the fingerprint.
     pub(super) fn text(&self, file: &FileOptions, tracked: bool) -> io::Result<impl Read + Send> {
         let label = file.encoding.as_deref().unwrap_or_default();
         let encoding = encoding_rs::Encoding::for_label(label.as_bytes());
@@ -221,15 +211,20 @@ impl Input {
     }
 
     fn bytes(&self, tracked: bool) -> io::Result<Box<dyn Read + Send + '_>> {
-        let position = tracked.then_some(&self.position);
-        let unpacked = self.unpacked.get().map(|(file, _)| file);
-        let file = unpacked.map_or_else(|| File::open(&self.path), File::try_clone)?;
-        let file = Tracked { file, offset: 0, position };
-        Ok(if self.gzipped && unpacked.is_none() {
-            Box::new(Unpacked::of(MultiGzDecoder::new(file), self.length))
-        } else {
-            Box::new(file)
-        })
+        let file =
+            Tracked { file: File::open(&self.path)?, position: tracked.then_some(&self.position) };
+        let content: Box<dyn Read + Send> = match self.gzipped {
+            true => Box::new(Unpacked::of(MultiGzDecoder::new(file), self.length)),
+            false => Box::new(file),
+        };
+        let wants_hash = tracked && self.fingerprint.get().is_none();
+        Ok(if wants_hash { Box::new(self.hashing(content)) } else { content })
+    }
+
+    /// Large pieces are hashed fastest.
+    fn hashing<R: Read>(&self, content: R) -> BufReader<Hashing<'_, R>> {
+        let (hasher, hash) = (blake3::Hasher::new(), &self.fingerprint);
+        BufReader::with_capacity(1 << 17, Hashing { content, hasher, hash })
     }
 }
 
@@ -245,17 +240,32 @@ fn head(reader: impl Read, length: u64) -> io::Result<Vec<u8>> {
 
 struct Tracked<'a> {
     file: File,
-    /// Its own, since the file's may be shared with another reader.
-    offset: u64,
     position: Option<&'a AtomicU64>,
 }
 
 impl Read for Tracked<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.read_at(buffer, self.offset)?;
-        self.offset += count as u64;
+        let count = self.file.read(buffer)?;
         if let Some(position) = self.position {
             position.fetch_add(count as u64, Ordering::Relaxed);
+        }
+        Ok(count)
+    }
+}
+
+/// Sets `hash` if it is read to its end.
+struct Hashing<'a, R> {
+    content: R,
+    hasher: blake3::Hasher,
+    hash: &'a OnceLock<blake3::Hash>,
+}
+
+impl<R: Read> Read for Hashing<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.content.read(buffer)?;
+        self.hasher.update(&buffer[..count]);
+        if count == 0 && !buffer.is_empty() {
+            self.hash.get_or_init(|| self.hasher.finalize());
         }
         Ok(count)
     }

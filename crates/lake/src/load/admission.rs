@@ -1,18 +1,16 @@
-//! Decides, before any row is read, which files of a load are new to the table.
-
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::Path;
+//! Decides which files of a load are new to the table.
+//!
+//! Their hashes tell. Most files are new, so unless its length hints otherwise a file is presumed to
+//! be, is hashed as its rows are read, and is judged afterwards.
 
 use rayon::prelude::*;
 use shukei_formats::read::Input;
-use shukei_model::{Invalid, LoadMode, OnChange, Table};
+use shukei_model::{LoadMode, OnChange, Table};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{Load, Write};
 use crate::ledger::{Definition, Ledger, Source};
 use crate::{LakeError, Result, Snapshot};
-
-/// Larger loads unpack their gzip files twice, rather than take so much of the disk.
-const UNPACKED_UP_TO: u64 = 256 << 20;
 
 pub(super) struct Admission<'a> {
     pub mode: Option<LoadMode>,
@@ -26,6 +24,8 @@ pub(super) struct Admission<'a> {
     pub day: Option<i32>,
     /// See [`Write::key_spans_accounts`].
     pub key_spans_accounts: bool,
+    /// Its files have not been hashed, and it must give way to one that is [`Admission::decided`].
+    pub is_presumed: bool,
     hash: String,
     /// Under [`super::LoadOptions::once`], a hash of the files' names.
     names: Option<String>,
@@ -42,20 +42,16 @@ pub(super) struct Admitted<'a> {
     pub content: Content<'a>,
 }
 
-/// The same bytes under other `--set` values are other rows.
-pub(super) fn hashes(load: &Load, scratch: &Path) -> Result<Vec<String>> {
-    let table = load.table;
-    if let Some(name) = load.options.set.keys().find(|name| !table.columns.contains_key(*name)) {
-        return Err(LakeError::Refused(
-            Invalid::unknown("--set", "column", name, table.columns.keys()).to_string(),
-        ));
-    }
-    let unpacks = load.inputs.iter().map(Input::length).sum::<u64>() <= UNPACKED_UP_TO;
-    let hash = |input: &Input| {
-        unpacks.then(|| input.unpack_into(scratch)).transpose()?;
-        Ok(digest([input.fingerprint()?.to_hex().as_str(), &set_values(load)]))
-    };
-    load.inputs.par_iter().map(hash).collect()
+/// Under [`super::LoadOptions::once`], a hash of the files' names.
+fn names_for_once(load: &Load) -> Option<String> {
+    let (set, names) = (set_values(load), load.inputs.iter().map(Input::name));
+    load.options.once.then(|| digest(names.chain([&*set])))
+}
+
+fn may_repeat(ledger: &Ledger, load: &Load) -> bool {
+    let mut lengths: HashSet<u64> = ledger.sources.values().map(|source| source.length).collect();
+    load.inputs.iter().any(|input| !lengths.insert(input.length()))
+        || names_for_once(load).is_some_and(|names| ledger.applied.contains_key(&names))
 }
 
 fn set_values(load: &Load) -> String {
@@ -87,6 +83,7 @@ impl<'a> Admission<'a> {
             appends_changes: false,
             day: None,
             key_spans_accounts: false,
+            is_presumed: false,
             hash,
             names: None,
         })
@@ -112,7 +109,25 @@ impl<'a> Admission<'a> {
         key
     }
 
-    pub fn decide(base: &Snapshot, load: &Load<'a>, hashes: &[String]) -> Result<Self> {
+    pub fn of_files(base: &Snapshot, load: &Load<'a>) -> Result<Self> {
+        let unlike_any: Vec<_> = (0..load.inputs.len()).map(|number| number.to_string()).collect();
+        // A refusal may rest on the presumption.
+        match Self::by_hashes(base, load, &unlike_any) {
+            Ok(presumed) if !may_repeat(&base.ledger, load) => {
+                Ok(Self { is_presumed: true, ..presumed })
+            }
+            _ => Self::decided(base, load),
+        }
+    }
+
+    pub fn decided(base: &Snapshot, load: &Load<'a>) -> Result<Self> {
+        // The same bytes under other `--set` values are other rows.
+        let hash =
+            |input: &Input| Ok(digest([input.fingerprint()?.to_hex().as_str(), &set_values(load)]));
+        Self::by_hashes(base, load, &load.inputs.par_iter().map(hash).collect::<Result<Vec<_>>>()?)
+    }
+
+    fn by_hashes(base: &Snapshot, load: &Load<'a>, hashes: &[String]) -> Result<Self> {
         let (table, ledger) = (load.table, &base.ledger);
         let mode = load.options.mode.or(table.load);
         let admission = Self::new(base, mode)?;
@@ -121,8 +136,7 @@ impl<'a> Admission<'a> {
         let contents: BTreeSet<&str> = hashes.iter().map(String::as_str).collect();
         let hash = digest(contents.into_iter().chain([settings.as_str()]));
         let set = set_values(load);
-        let names = (load.options.once && !appending)
-            .then(|| digest(load.inputs.iter().map(Input::name).chain([&*set])));
+        let names = names_for_once(load).filter(|_| !appending);
         let was_applied =
             names.as_ref().is_some_and(|names| ledger.applied.get(names) == Some(&hash));
         let is_repeat = !appending && (hash == ledger.latest_load || was_applied);
@@ -138,7 +152,8 @@ impl<'a> Admission<'a> {
             let name = input.file_name().map(|name| name + &set);
             let path = std::path::absolute(input.name())?.display().to_string();
             let id = ledger.next_source + 1 + admission.files.len() as i32;
-            let content = Content::File(input, Source { hash: hash.clone(), name, path, rows: 0 });
+            let source = Source { hash: hash.clone(), name, path, length: input.length(), rows: 0 };
+            let content = Content::File(input, source);
             admission.files.push(Admitted { id, name: input.name(), content });
         }
         if appending {

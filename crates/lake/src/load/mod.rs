@@ -19,7 +19,7 @@ use overlap::Overlaps;
 use rayon::prelude::*;
 pub use rows::{Notes, Push, Write};
 use shukei_formats::read::{Input, ReadSummary};
-use shukei_model::{LoadMode, OnChange, Table, Zone};
+use shukei_model::{Invalid, LoadMode, OnChange, Table, Zone};
 use staging::Staging;
 
 use crate::commit::Change;
@@ -87,7 +87,11 @@ impl Lake {
     /// Loads all the files or none. Repeating a load changes nothing.
     pub fn load(&self, load: &Load) -> Result<LoadOutcome> {
         Input::check_finished(load.inputs)?;
-        let hashes = admission::hashes(load, self.scratch())?;
+        let columns = &load.table.columns;
+        if let Some(name) = load.options.set.keys().find(|name| !columns.contains_key(*name)) {
+            let unknown = Invalid::unknown("--set", "column", name, columns.keys());
+            return Err(LakeError::Refused(unknown.to_string()));
+        }
         if load.table.is_history || load.table.is_unfilled() {
             let why = if load.table.is_history {
                 "is written by Shukei alone"
@@ -96,7 +100,7 @@ impl Lake {
             };
             return Err(LakeError::Refused(format!("`{}` {why}", load.table.name)));
         }
-        self.load_admitted(load, |base| Admission::decide(base, load, &hashes))
+        self.load_admitted(load, |base| Admission::of_files(base, load))
     }
 
     fn load_admitted<'a>(
@@ -155,6 +159,12 @@ impl Lake {
             [only] => vec![stage(only)],
             files => files.par_iter().with_max_len(1).map(stage).collect(),
         };
+        let decided = admission.is_presumed.then(|| Admission::decided(base, load)).transpose()?;
+        if let Some(decided) = decided.as_ref().filter(|decided| !decided.skipped.is_empty()) {
+            drop(sorter);
+            return self.load_onto(base, load, decided, superseded);
+        }
+        let admission = decided.as_ref().unwrap_or(admission);
         let (summaries, file_slots, notes): (Vec<_>, Vec<_>, Vec<_>) =
             staged.into_iter().collect::<Result<_>>()?;
         check_bad_rows(load, admission, &summaries)?;
