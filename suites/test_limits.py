@@ -413,3 +413,11 @@ def test_a_workbook_that_unpacks_to_too_much(site, part, start, end):
     packed = workbook(**{part: unpacking(start, b"x", end)})
 
     site.admin.upload("a.xlsx", packed).refuses(422, "unpacks to")
+
+
+def test_a_workbook_that_understates_what_it_unpacks_to(site):
+    packed = workbook(strings=unpacking(b"<si><t>", b"x", b"</t></si>"))
+    size = max(part.file_size for part in zipfile.ZipFile(io.BytesIO(packed)).infolist())
+    packed = packed.replace(size.to_bytes(4, "little"), (1000).to_bytes(4, "little"))
+
+    site.admin.upload("a.xlsx", packed).refuses(422, "larger than its declared")

@@ -20,7 +20,7 @@ pub(super) struct Unpacked<R> {
 
 impl<R: Read> Unpacked<R> {
     pub fn of(reader: R, packed_bytes: u64) -> Self {
-        Self { reader, room: packed_bytes.saturating_mul(EXPANSION) + FREE_EXPANSION_BYTES }
+        Self { reader, room: room_of(packed_bytes) }
     }
 }
 
@@ -33,20 +33,20 @@ impl<R: Read> Read for Unpacked<R> {
     }
 }
 
-/// Unpacks every part, since the sizes that an archive states may be false. Damage is left for the
+fn room_of(packed_bytes: u64) -> u64 {
+    packed_bytes.saturating_mul(EXPANSION) + FREE_EXPANSION_BYTES
+}
+
+/// `zip` holds each part to the size that the archive states for it. Damage is left for the
 /// workbook's reader to describe.
 pub(super) fn check_archive(file: std::fs::File, packed_bytes: u64) -> Result<(), Problem> {
     let Ok(mut archive) = zip::ZipArchive::new(io::BufReader::new(file)) else { return Ok(()) };
-    let mut room = Unpacked::of(io::empty(), packed_bytes).room;
-    for index in 0..archive.len() {
-        let Ok(reader) = archive.by_index(index) else { continue };
-        let mut part = Unpacked { reader, room };
-        match io::copy(&mut part, &mut io::sink()) {
-            Err(error) if is_overexpansion(&error) => return Err(error.into()),
-            _ => room = part.room,
-        }
+    let sizes =
+        (0..archive.len()).flat_map(|index| archive.by_index_raw(index).map(|it| it.size()));
+    match sizes.fold(0, u64::saturating_add) > room_of(packed_bytes) {
+        true => Err(Problem::file(Overexpands)),
+        false => Ok(()),
     }
-    Ok(())
 }
 
 pub(super) fn is_overexpansion(error: &io::Error) -> bool {
