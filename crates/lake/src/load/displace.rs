@@ -98,6 +98,13 @@ pub(super) fn stored_rows(
         if fates.iter().flatten().all(|&fate| fate == Fate::Stays) {
             return Ok(None);
         }
+        let going = fates.iter().flatten().filter(|&&fate| fate == Fate::Goes).count();
+        let all_go = going == fates.iter().map(Vec::len).sum::<usize>();
+        if all_go {
+            let sources = Arc::new(added.schema.project(&[added.schema.index_of(SOURCE_COLUMN)?])?);
+            open.read(&sources, None)?.try_for_each(|rows| rows.map(|it| added.count(&it, -1)))?;
+            return Ok(Some((file.clone(), going as u64)));
+        }
         // Rows that stay keep their run, so that restating recent days never makes one run grow.
         let (mut staying, mut feed) =
             (Vec::new(), sorter.feed(usize::MAX - base.files.len() + number, |_| {}));
@@ -122,10 +129,7 @@ pub(super) fn stored_rows(
             staying = crate::sorter::sort(&added.schema, vec![staying], &added.order())?;
         }
         added.write(file.layout.run, number, &staying)?;
-        Ok(Some((
-            file.clone(),
-            fates.iter().flatten().filter(|&&fate| fate == Fate::Goes).count() as u64,
-        )))
+        Ok(Some((file.clone(), going as u64)))
     };
     let candidates = base
         .files
