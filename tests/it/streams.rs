@@ -190,6 +190,30 @@ async fn live_events_land_once_and_their_sessions_survive_a_restart_an_edit_and_
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn events_that_a_restored_table_has_and_its_job_store_lacks_are_not_doubled() {
+    const IDS: &str = "sql 'select id from plays order by 1'";
+    let site = Site::new(PLAYS.split("datasets:").next().unwrap());
+    let events = [1, 2, 3].map(|id| play(id, "00:00", "a", 1));
+    let server = Server::start(&site, ROLES).await;
+    send(&server, &events[..1]).await;
+    shows(&site, IDS, &["1"]).await;
+
+    let restored = Site::new(PLAYS.split("datasets:").next().unwrap());
+    let copy = restored.write(".shukei/jobs.sqlite", "");
+    let store = rusqlite::Connection::open(site.folder().join(".shukei/jobs.sqlite")).unwrap();
+    store.execute("VACUUM INTO ?", [copy.to_str()]).unwrap();
+    send(&server, &events[1..2]).await;
+    shows(&site, IDS, &["1", "2"]).await;
+    let mut copying = std::process::Command::new("cp");
+    copying.arg("-r").arg(site.folder().join(".shukei/tables"));
+    assert!(copying.arg(restored.folder().join(".shukei")).status().unwrap().success());
+
+    let server = Server::start(&restored, ROLES).await;
+    send(&server, &events).await;
+    shows(&restored, IDS, &["1", "2", "3"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_new_or_edited_stream_has_whole_windows_and_waits_for_a_slow_source() {
     let counts = "  counts:\n    from: plays\n    window: {fixed: 1m}\n    watermark: {delay: 0s}\n    metrics: {n: count(*)}\n    to: [{table: counts}]\n  tagged:";
     let site = Site::new(PLAYS);

@@ -81,6 +81,23 @@ impl Snapshot {
         })
     }
 
+    /// Calls `each` with the rows of the files that were written last, up to `most` in all.
+    pub fn scan_latest<E: From<LakeError>>(
+        &self,
+        most: usize,
+        mut each: impl FnMut(RecordBatch) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut rows = 0;
+        for file in self.files.iter().rev() {
+            rows += file.rows as usize;
+            if rows > most {
+                break;
+            }
+            file.open(&self.storage)?.read(&self.schema, None)?.try_for_each(|rows| each(rows?))?;
+        }
+        Ok(())
+    }
+
     /// Calls `each` with how many rows of an account a scan will give, in one or more parts.
     pub fn count_rows(
         &self,

@@ -32,7 +32,11 @@ impl Service {
 
     async fn sift(&self, table: &Arc<Table>) -> Result<()> {
         let (name, mut wakes) = (table.name.as_str(), self.db.listen(Topic::Events)?);
+        let own = table.clone();
+        let stored = self.blocking(move |service| service.lake.stored(&own)).await?;
         let mut sifted = log::marks(&self.db, name).await?.sifted;
+        // A restored backup's table may have events that its job store has not heard of.
+        let mut ahead = Some(stored).filter(|stored| landed_in(stored) > sifted);
         // Each stored list of keys: its position and its length.
         let (mut seen, mut lists) = (SeenKeys::default(), VecDeque::<(i64, usize)>::new());
         for row in self
@@ -68,6 +72,12 @@ impl Service {
             let sifting = crate::off_thread(move || -> Result<_> {
                 let (mut hashes, mut rewritten) = (Vec::new(), Vec::new());
                 for batch in batches.iter().filter(|_| !own.key.is_empty()) {
+                    if let Some(stored) = ahead.take_if(|it| landed_in(it) < batch.position) {
+                        stored.scan_latest(limits::EVENT_KEYS / 2, |rows| -> Result<()> {
+                            hashes.extend(seen.sift(&own, &rows)?.1);
+                            Ok(())
+                        })?;
+                    }
                     let rows = batch.rows(&own)?;
                     let (new, more) = seen.sift(&own, &rows)?;
                     hashes.extend(more);
@@ -79,10 +89,10 @@ impl Service {
                         ));
                     }
                 }
-                Ok((seen, hashes, rewritten))
+                Ok((seen, ahead, hashes, rewritten))
             });
             let (hashes, rewritten);
-            (seen, hashes, rewritten) = sifting.await?;
+            (seen, ahead, hashes, rewritten) = sifting.await?;
             lists.extend(Some((last, seen.count() - known)).filter(|(_, keys)| *keys > 0));
             let own = table.clone();
             let recording = self.db.write(move |tx| async move {
