@@ -107,8 +107,9 @@ impl From<sqlx::Error> for StepError {
 
 impl From<rusqlite::Error> for StepError {
     fn from(error: rusqlite::Error) -> Self {
-        use rusqlite::ErrorCode::{DatabaseBusy, DatabaseLocked};
+        use rusqlite::ErrorCode::{DatabaseBusy, DatabaseLocked, OperationInterrupted};
         match error.sqlite_error_code() {
+            Some(OperationInterrupted) => Self::stopped(),
             Some(DatabaseBusy | DatabaseLocked) => Self::Unavailable(error.to_string()),
             _ => Self::Refused(error.to_string()),
         }

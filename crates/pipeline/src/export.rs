@@ -56,8 +56,9 @@ impl Context<'_> {
         let export = Export { table: &step.into, columns: &columns, within, zone };
         let in_destination = |error: StepError| error.at(&step.to);
         let address = &self.project().connections[&step.to];
-        let mut destination =
-            self.wait(database::destination(address, self.folder)).map_err(in_destination)?;
+        let mut destination = self
+            .wait(database::destination(address, self.folder, self.abandon))
+            .map_err(in_destination)?;
         self.wait(destination.begin(&export)).map_err(in_destination)?;
         // Read once the destination is locked, so that older rows never land after newer ones.
         let (mut result, mut rows) = (self.engine.sql(self.catalog, &query)?, 0);

@@ -16,6 +16,7 @@ pub use builder::RowBuilder;
 use shukei_model::{ColumnType, Connection, Zone};
 pub use spelling::Bound;
 pub(crate) use spelling::texts_of;
+use tokio_util::sync::CancellationToken;
 
 use crate::{Result, StepError};
 
@@ -72,9 +73,13 @@ pub trait Destination: Send {
     async fn commit(&mut self) -> Result<()>;
 }
 
-pub(crate) async fn source(address: &Connection, folder: &Path) -> Result<Box<dyn Source>> {
+pub(crate) async fn source(
+    address: &Connection,
+    folder: &Path,
+    abandon: &CancellationToken,
+) -> Result<Box<dyn Source>> {
     Ok(match address.scheme() {
-        "sqlite" => Box::new(sqlite::Sqlite::open(address, folder, false)?),
+        "sqlite" => Box::new(sqlite::Sqlite::open(address, folder, false, abandon)?),
         "mysql" | "mariadb" => Box::new(mysql::MySql::connect(address).await?),
         _ => Box::new(postgres::Postgres::connect(address).await?),
     })
@@ -83,9 +88,10 @@ pub(crate) async fn source(address: &Connection, folder: &Path) -> Result<Box<dy
 pub(crate) async fn destination(
     address: &Connection,
     folder: &Path,
+    abandon: &CancellationToken,
 ) -> Result<Box<dyn Destination>> {
     Ok(match address.scheme() {
-        "sqlite" => Box::new(sqlite::Sqlite::open(address, folder, true)?),
+        "sqlite" => Box::new(sqlite::Sqlite::open(address, folder, true, abandon)?),
         "mysql" | "mariadb" => Box::new(mysql::MySql::connect(address).await?),
         _ => Box::new(postgres::Postgres::connect(address).await?),
     })
@@ -93,7 +99,10 @@ pub(crate) async fn destination(
 
 /// Signs in to a database. A file of SQLite's may be for an export to create.
 pub async fn check(address: &Connection, folder: &Path) -> Result<()> {
-    if address.scheme() == "sqlite" { Ok(()) } else { source(address, folder).await.map(drop) }
+    match address.scheme() {
+        "sqlite" => Ok(()),
+        _ => source(address, folder, &CancellationToken::new()).await.map(drop),
+    }
 }
 
 /// Statements are not logged, since they may hold rows.

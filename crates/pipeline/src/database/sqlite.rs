@@ -1,5 +1,5 @@
 //! SQLite, where a column's declared type is only a hint at what its values are. Its calls block
-//! the thread of the step that waits for them.
+//! the thread of the step that waits for them, so SQLite itself looks whether the step is abandoned.
 
 use std::path::Path;
 use std::time::Duration;
@@ -9,12 +9,18 @@ use async_trait::async_trait;
 use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{OpenFlags, params_from_iter};
 use shukei_model::{ColumnType, Connection, Zone};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Bound, Destination, Dialect, Export, Read, RowBuilder, Source, SourceColumn, no_such_table,
     texts_of,
 };
 use crate::{Result, StepError};
+
+/// A lock is waited for a minute in all.
+const PAUSE: Duration = Duration::from_millis(20);
+const MOST_PAUSES: i32 = 3000;
+const STEPS_BETWEEN_LOOKS: i32 = 10_000;
 
 const SQL: Dialect = Dialect {
     quote: '"',
@@ -52,15 +58,26 @@ fn kind_of(declared: &str) -> ColumnType {
 
 impl Sqlite {
     /// The path after `sqlite://` is from the project's folder, unless it is absolute.
-    pub fn open(address: &Connection, folder: &Path, writes: bool) -> Result<Self> {
+    pub fn open(
+        address: &Connection,
+        folder: &Path,
+        writes: bool,
+        abandon: &CancellationToken,
+    ) -> Result<Self> {
         let path = folder.join(address.0.trim_start_matches("sqlite://"));
         let access = match writes {
             true => OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE,
             false => OpenFlags::SQLITE_OPEN_READ_ONLY,
         };
-        let connection =
+        let mut connection =
             rusqlite::Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-        connection.busy_timeout(Duration::from_secs(60))?;
+        let (while_waiting, while_working) = (abandon.clone(), abandon.clone());
+        connection.busy_handler(Some(move |pauses| {
+            std::thread::sleep(PAUSE);
+            pauses < MOST_PAUSES && !while_waiting.is_cancelled()
+        }))?;
+        connection
+            .progress_handler(STEPS_BETWEEN_LOOKS, Some(move || while_working.is_cancelled()))?;
         Ok(Self(connection))
     }
 
@@ -194,5 +211,22 @@ impl Destination for Sqlite {
 
     async fn commit(&mut self) -> Result<()> {
         Ok(self.0.execute_batch("COMMIT")?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endless_query_ends_once_its_step_is_abandoned_and_may_be_tried_again() {
+        let (folder, abandon) = (tempfile::tempdir().unwrap(), CancellationToken::new());
+        let address = Connection("sqlite://a.db".to_owned());
+        let database = Sqlite::open(&address, folder.path(), true, &abandon).unwrap();
+        abandon.cancel();
+        let endless =
+            "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n";
+        let error = database.0.query_row(endless, [], |_| Ok(())).unwrap_err();
+        assert!(matches!(error.into(), StepError::Unavailable(why) if why.contains("stopped")));
     }
 }

@@ -15,9 +15,9 @@ use crate::{Context, Done, Result, StepError};
 impl Context<'_> {
     pub(crate) fn sync(&self, step: &SyncStep) -> Result<Done> {
         let in_source = |error: StepError| error.at(format!("{} of {}", step.table, step.from));
-        let mut source = self
-            .wait(database::source(&self.project().connections[&step.from], self.folder))
-            .map_err(in_source)?;
+        let address = &self.project().connections[&step.from];
+        let mut source =
+            self.wait(database::source(address, self.folder, self.abandon)).map_err(in_source)?;
         let described = self.wait(source.describe(&step.table)).map_err(in_source)?;
         let stored = self.lake.stored(self.table(&step.into)?)?;
         let key_spans_accounts = columns::key_spans_accounts(&stored.table, &described);
@@ -65,11 +65,7 @@ impl Context<'_> {
                 progress.iter_mut().zip(cursor).try_for_each(|(progress, cursor)| {
                     progress.pass(rows.column(cursor), self.now)
                 })?;
-                if self.abandon.is_cancelled() {
-                    Err(StepError::stopped())
-                } else {
-                    Ok(push(rows)?)
-                }
+                Ok(push(rows)?)
             };
             let mut builder = RowBuilder::new(&table, zone, &mut push);
             let mut source = source.lock().expect("a read that panics ends the step");
