@@ -1,12 +1,12 @@
 """Time every feature beside its fastest peer, check the results, and print a Markdown table.
 
-A ratio is the peer's seconds over Shukei's, so under 1 is a gap. Each case's project stays in
-FOLDER/CASE, where `rerun [PROFILER...]` puts its state back and runs the timed command alone.
+A ratio is the peer's seconds over Shukei's, so under 1 is a gap. With --keep, each case's project
+stays in FOLDER/CASE, where `rerun [PROFILER...]` puts its state back and runs the timed command.
 """
 
 import argparse
 import shutil
-import sys
+from dataclasses import astuple
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -25,19 +25,14 @@ def print_row(cells: list[str]) -> None:
 
 
 def row(name: str, result: Result) -> list[str]:
-    ours, (fastest, *others) = result.ours, sorted(result.peers, key=lambda each: each.seconds)
-    notes = [result.note, *(f"{each.peer} {each.seconds:.3g} s" for each in others)]
-    return [
-        name,
-        f"{ours.seconds:.3g}",
-        f"{ours.cpu_seconds:.3g}",
-        f"{ours.peak_mib:.0f}",
-        fastest.peer,
-        f"{fastest.seconds:.3g}",
-        f"{fastest.cpu_seconds:.3g}",
-        f"{fastest.seconds / ours.seconds:.2f}×",
-        "; ".join(filter(None, notes)),
-    ]
+    ours, peers = result.ours, sorted(result.peers, key=lambda each: each.seconds)
+    notes = [result.note, *(f"{each.peer} {each.seconds:.3g} s" for each in peers[1:])]
+    fastest = [""] * 4
+    if peers:
+        peer, seconds, cpu_seconds = astuple(peers[0])
+        fastest = [peer, f"{seconds:.3g}", f"{cpu_seconds:.3g}", f"{seconds / ours.seconds:.2f}×"]
+    figures = [f"{ours.seconds:.3g}", f"{ours.cpu_seconds:.3g}", f"{ours.peak_mib:.0f}"]
+    return [name, *figures, *fastest, "; ".join(filter(None, notes))]
 
 
 def main() -> None:
@@ -48,23 +43,23 @@ def main() -> None:
     parser.add_argument("--only", default="*", help="names or patterns, as in 'burst,load-*'")
     parser.add_argument("--sample", type=int, default=40, help="reports checked in each case")
     parser.add_argument("--commits", type=int, default=2000, help="of events; 0.7 s each")
-    parser.add_argument("--verbose", action="store_true", help="print how to rerun each case")
+    parser.add_argument("--alone", action="store_true", help="leave out peers that take long")
+    parser.add_argument("--keep", action="store_true", help="keep each case, to run it again")
     args = parser.parse_args()
     patterns = args.only.split(",")
     if unknown := [each for each in patterns if not any(fnmatch(name, each) for name in CASES)]:
         parser.error(f"no case is named {', '.join(unknown)}")
 
-    stage = Stage(
-        args.binary.resolve(), args.folder.resolve(), args.scale, args.sample, args.commits
-    )
+    binary, folder = args.binary.resolve(), args.folder.resolve()
+    stage = Stage(binary, folder, args.scale, args.sample, args.commits, args.alone)
     print_row(HEADER)
     print_row(["---"] * len(HEADER))
     for name, case in CASES.items():
         if any(fnmatch(name, each) for each in patterns):
             stage.case = name
             print_row(row(name, case(stage)))
-            if args.verbose:
-                print(f"{stage.rerun_script()} perf record -g", file=sys.stderr)
+            if not args.keep:
+                shutil.rmtree(folder / name)
     shutil.rmtree(stage.scratch())
 
 

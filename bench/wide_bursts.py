@@ -82,8 +82,9 @@ def burst(
     run = stage.time(project, "schedules", "run", "--at", DUE, "--json")
     with stage.duckdb(*options) as db:
         rows = check_sample(stage, project, db, schedules)
-        batched = time_batched(stage, db, [each["report"] for each in schedules], kind)
-    return Result(run, [batched], f"{len(schedules):,} reports, {rows:,} rows")
+        reports = [each["report"] for each in schedules]
+        peers = [] if stage.is_alone else [time_batched(stage, db, reports, kind)]
+    return Result(run, peers, f"{len(schedules):,} reports, {rows:,} rows")
 
 
 def on_workload(*options: str) -> Case:

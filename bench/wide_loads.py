@@ -96,6 +96,13 @@ def with_key(stage: Stage) -> Project:
     return project
 
 
+def loaded_daily(stage: Stage) -> Project:
+    project = stage.empty_project()
+    for file in project.daily_files():
+        project.run("load", "ad_stats", file)
+    return project
+
+
 def in_mode(
     mode: str, rows: str, replaced: str, project: Callable[[Stage], Project] = Stage.loaded_project
 ) -> Case:
@@ -134,6 +141,12 @@ CASES: dict[str, Case] = {
         "replace_days",
         f"SELECT {RESTATED} FROM ad_stats WHERE {last_days(3)}",
         among_new("account_id, day"),
+    ),
+    "load-replace-days-after-daily-loads": in_mode(
+        "replace_days",
+        f"SELECT {RESTATED} FROM ad_stats WHERE {last_days(3)}",
+        among_new("account_id, day"),
+        loaded_daily,
     ),
     "load-replace-one-account": in_mode(
         "replace_days",

@@ -63,6 +63,8 @@ def polars_rows(files: str, kind: str) -> pl.LazyFrame:
 
 def time_loads(stage: Stage, files: str, kind: str) -> list[Timing]:
     """Each until the rows are on disk and sorted by account. `files` may be a pattern."""
+    if stage.is_alone:
+        return []
     out = stage.scratch()
 
     def in_polars() -> None:
@@ -120,6 +122,8 @@ def time_duckdb_command(stage: Stage, sql: str) -> Timing:
 
 def time_queries(stage: Stage, sql: str, rows: int) -> list[Timing]:
     """Each from its files to a CSV file. Only chdb's time leaves out opening the database."""
+    if stage.is_alone:
+        return []
     out, tables = stage.scratch() / "rows.csv", parquet_tables(stage)
 
     def in_duckdb() -> None:

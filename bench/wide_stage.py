@@ -116,6 +116,7 @@ class Stage:
     scale: float
     sample: int
     commits: int
+    is_alone: bool
     case: str = ""
     loaded_projects: dict[Path, Path] = field(default_factory=dict)
     peer_timings: dict[str, Timing] = field(default_factory=dict)
