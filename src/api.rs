@@ -10,7 +10,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use shukei_server::InProcess;
-use shukei_service::{ReportView, Service};
+use shukei_service::{Caller, ReportView, Service};
+
+pub const OPERATOR: &Caller = &Caller::OPERATOR;
 
 pub enum Api {
     Here(Service),

@@ -10,8 +10,8 @@ use shukei_lake::LoadOptions;
 use shukei_model::{LoadMode, OnChange, count, from_word};
 use shukei_service::{LoadRequest, LoadView};
 
-use super::{OPERATOR, path_of};
-use crate::api::{Api, escaped, with_query};
+use super::path_of;
+use crate::api::{Api, OPERATOR, escaped, with_query};
 use crate::output::{printable, progress_bar};
 
 #[derive(clap::Args, Default)]

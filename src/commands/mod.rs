@@ -23,13 +23,11 @@ use clap::CommandFactory;
 pub use examples::with_examples;
 use shukei_jobs::Clock;
 use shukei_model::Project;
-use shukei_service::{Caller, Service};
+use shukei_service::Service;
 
 use crate::api::{Api, Remote};
 use crate::output::Listing;
 use crate::{demo, init};
-
-pub const OPERATOR: &Caller = &Caller::OPERATOR;
 
 /// Where the project is.
 #[derive(clap::Args)]

@@ -10,8 +10,7 @@ use shukei_jobs::State;
 use shukei_model::count;
 use shukei_service::{Page, RunRequest, RunView};
 
-use super::OPERATOR;
-use crate::api::{Api, escaped, with_query};
+use crate::api::{Api, OPERATOR, escaped, with_query};
 use crate::output::{Listing, print_json};
 
 /// Ten years.

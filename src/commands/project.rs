@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 use shukei_model::count;
 use shukei_service::{Adopted, Findings, Page, Service};
 
-use super::OPERATOR;
-use crate::api::Api;
+use crate::api::{Api, OPERATOR};
 use crate::output::Listing;
 
 pub async fn check(api: &Api) -> Result<()> {

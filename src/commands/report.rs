@@ -12,8 +12,7 @@ use shukei_model::{
 };
 use shukei_service::{ReportView, SqlRequest};
 
-use super::OPERATOR;
-use crate::api::Api;
+use crate::api::{Api, OPERATOR};
 use crate::output::Destination;
 
 #[derive(clap::Args)]

@@ -10,8 +10,7 @@ use shukei_jobs::State;
 use shukei_model::{count, from_word};
 use shukei_service::Page;
 
-use super::OPERATOR;
-use crate::api::{Api, with_query};
+use crate::api::{Api, OPERATOR, with_query};
 use crate::output::{Destination, Listing, print_json};
 
 #[derive(clap::Subcommand)]

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use shukei_model::count;
 use shukei_service::{Burst, BurstProgress, BurstSummary, Imported, Page, ReportView, Service};
 
+use super::read_text;
 use super::reports::REPORT_COLUMNS;
-use super::{OPERATOR, read_text};
-use crate::api::{Api, Remote, escaped, with_query};
+use crate::api::{Api, OPERATOR, Remote, escaped, with_query};
 use crate::output::{Listing, print_json, progress_bar};
 
 /// A schedule goes by its name if it is the operator's, and otherwise by its id.

@@ -10,8 +10,8 @@ use shukei_model::count;
 use shukei_service::{Service, Trial};
 use shukei_stream::{Flink, JsonLines};
 
-use super::{OPERATOR, path_of, read_text};
-use crate::api::{Api, escaped, with_query};
+use super::{path_of, read_text};
+use crate::api::{Api, OPERATOR, escaped, with_query};
 use crate::output::{Listing, print_body};
 
 #[derive(clap::Subcommand)]

@@ -11,7 +11,7 @@ use shukei_model::Zone;
 use shukei_service::{Caller, KeyRequest, Service};
 
 use super::sample::{FIRST_ACCOUNT, REPORTS};
-use crate::commands::OPERATOR;
+use crate::api::OPERATOR;
 use crate::commands::serve::Serve;
 
 const MINUTELY_ACCOUNTS: u32 = 2000;

@@ -12,8 +12,7 @@ use shukei_model::count;
 use shukei_model::{Accounts, NamedRange, Project, ReportRequest};
 use shukei_service::Service;
 
-use crate::api::Api;
-use crate::commands::OPERATOR;
+use crate::api::{Api, OPERATOR};
 use crate::commands::load::Load;
 use crate::commands::schedules::{self, Run};
 use crate::output::show_table;

@@ -14,14 +14,9 @@ pub(crate) trait Backend: Send + Sync {
     /// Waits until no other process is writing.
     async fn begin(&self) -> Result<Box<dyn Transaction>>;
 
-    /// Whether a statement can fail for its values alone, so that writes which share a commit must
-    /// be kept from failing each other.
-    fn refuses_values(&self) -> bool;
-
-    /// Whether its transactions block their thread, and so need one of their own.
-    fn blocks(&self) -> bool {
-        false
-    }
+    /// Whether it runs within this process. Its transactions then block their thread, and no
+    /// statement fails for its values alone.
+    fn is_embedded(&self) -> bool;
 
     /// Tells other processes, without waiting. If that fails, their sweep finds the work.
     fn announce(&self, topic: Topic);

@@ -54,7 +54,7 @@ impl Writer {
     pub fn start(backend: Arc<dyn Backend>) -> Result<Self> {
         let (queue, mut waiting) = mpsc::unbounded_channel();
         let writer = Self { queue, transactions: Arc::default() };
-        let (transactions, blocks) = (writer.transactions.clone(), backend.blocks());
+        let (transactions, blocks) = (writer.transactions.clone(), backend.is_embedded());
         let writing = async move {
             let mut writes = Vec::new();
             while waiting.recv_many(&mut writes, MOST_WRITES_PER_COMMIT).await > 0 {
@@ -101,7 +101,8 @@ impl Writer {
 /// Runs `works` in one transaction, and says how each went.
 async fn commit(backend: &dyn Backend, works: Vec<Work>) -> Result<Vec<Result<()>>> {
     let tx = Tx(Arc::new(Mutex::new(backend.begin().await?)));
-    let keeps_apart = backend.refuses_values() && works.len() > 1;
+    // Writes that share a commit must not fail each other.
+    let keeps_apart = !backend.is_embedded() && works.len() > 1;
     let working = async {
         let mut outcomes = Vec::new();
         for work in works {

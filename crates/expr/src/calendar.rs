@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use jiff::Timestamp;
 use shukei_model::{Shift, Zone, date_of_day};
 
-use crate::expression::scalar_function;
+use crate::function::scalar_function;
 
 const HOUR_MICROS: i64 = 3_600_000_000;
 

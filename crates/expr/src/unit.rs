@@ -5,7 +5,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::Result;
 
 use crate::Refusal;
-use crate::expression::scalar_function;
+use crate::function::scalar_function;
 
 /// Gives its first argument, provided that the second, a count of units, is nowhere above one.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

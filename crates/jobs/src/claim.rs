@@ -101,8 +101,8 @@ impl Jobs {
             Ok(claims)
         });
         let mut claims: Vec<Claim> = taking.await?;
-        let members = sql("SELECT id, owner, payload, attempts, failures, coalesce(resent_at, created_at), batch_id FROM jobs
-            WHERE batch_id IN (?*) AND NOT EXISTS (SELECT 1 FROM outcomes WHERE job_id = id) ORDER BY id");
+        let members = sql("SELECT id, owner, payload, attempts, failures, coalesce(resent_at, created_at), batch_id FROM jobs")
+            .then(UNFINISHED_IN_BATCHES);
         for row in
             self.db.read(members.bind_list(claims.iter().map(|claim| claim.batch_id))).await?
         {
@@ -210,8 +210,8 @@ impl Claim {
     }
 }
 
-pub(crate) const UNFINISHED_IN_BATCH: &str =
-    "WHERE batch_id = ? AND NOT EXISTS (SELECT 1 FROM outcomes WHERE job_id = id) ORDER BY id";
+pub(crate) const UNFINISHED_IN_BATCHES: &str =
+    "WHERE batch_id IN (?*) AND NOT EXISTS (SELECT 1 FROM outcomes WHERE job_id = id) ORDER BY id";
 const CRASHED: &str = "SELECT id, crashes, suspect, attempt, lane, tenant, due_at FROM batches WHERE state = 'running'";
 
 /// A batch that crashes is tried once more. If it crashes again its jobs are tried one by one, so
@@ -230,7 +230,9 @@ async fn recover(tx: &Tx, crashed: Sql, now: i64) -> Result<()> {
         let (attempts, lane, tenant): (u32, String, String) =
             (batch.get(3)?, batch.get(4)?, batch.get(5)?);
         tx.execute(sql("DELETE FROM batches WHERE id = ?").bind(id)).await?;
-        for job in tx.rows(sql("SELECT id FROM jobs").then(UNFINISHED_IN_BATCH).bind(id)).await? {
+        for job in
+            tx.rows(sql("SELECT id FROM jobs").then(UNFINISHED_IN_BATCHES).bind_list([id])).await?
+        {
             let alone =
                 Slot { suspect: true, ..Slot::queued(&lane, &tenant, 1, now, batch.get(6)?) }
                     .insert(tx, now)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use shukei_db::{Result, Topic, Tx, Value, sql};
 
 use crate::activity::Tally;
-use crate::claim::UNFINISHED_IN_BATCH;
+use crate::claim::UNFINISHED_IN_BATCHES;
 use crate::enqueue::{self, Slot};
 use crate::{Claim, JobId, Jobs, NewBatch, State, Verdict, millis};
 
@@ -144,7 +144,9 @@ async fn record(
     if batch.get::<i64>(0)? < claim.jobs.len() as i64 {
         cancelled.extend(claim.jobs.iter().map(|job| job.id));
         for member in tx
-            .rows(sql("SELECT id FROM jobs").then(UNFINISHED_IN_BATCH).bind(claim.batch_id))
+            .rows(
+                sql("SELECT id FROM jobs").then(UNFINISHED_IN_BATCHES).bind_list([claim.batch_id]),
+            )
             .await?
         {
             cancelled.remove(&member.get(0)?);

@@ -124,8 +124,8 @@ impl Backend for Postgres {
     }
 
     /// Such as a text too long for its index.
-    fn refuses_values(&self) -> bool {
-        true
+    fn is_embedded(&self) -> bool {
+        false
     }
 
     fn announce(&self, topic: Topic) {

@@ -79,12 +79,8 @@ impl Backend for Sqlite {
         Ok(Box::new(writing))
     }
 
-    fn blocks(&self) -> bool {
+    fn is_embedded(&self) -> bool {
         true
-    }
-
-    fn refuses_values(&self) -> bool {
-        false
     }
 
     fn announce(&self, topic: Topic) {

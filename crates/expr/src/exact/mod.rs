@@ -16,7 +16,7 @@ use datafusion::common::Result;
 use number::{Fraction, Number, Overflow};
 
 use crate::Refusal;
-use crate::expression::scalar_function;
+use crate::function::scalar_function;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Binary {

@@ -134,8 +134,11 @@ impl Splitter {
             first_cell: first_cell as u32,
             cells: self.ended as u32,
         });
-        self.count.line += u64::from(at_carriage_return);
-        self.count.after_carriage_return = at_carriage_return;
+        // The parser has counted a line feed.
+        self.count.after_carriage_return = false;
+        if at_carriage_return {
+            self.count.pass(b'\r');
+        }
         self.ended = 0;
         self.open_record = None;
     }

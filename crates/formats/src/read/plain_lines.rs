@@ -19,6 +19,14 @@ impl LineCount {
     }
 }
 
+/// How far the cell being read has come with its quotes.
+#[derive(Clone, Copy, PartialEq)]
+enum Quotes {
+    Absent,
+    Open,
+    Closed,
+}
+
 /// A bit for each byte that may end a cell or be a quote.
 #[inline]
 fn marks(block: &[u8; 64], delimiter: u8) -> u64 {
@@ -37,7 +45,7 @@ pub(super) fn split(
     grid: &mut Grid,
     count: &mut LineCount,
 ) -> usize {
-    let (mut line_start, mut cell_start, mut quotes) = (0, 0, 0);
+    let (mut line_start, mut cell_start, mut quotes) = (0, 0, Quotes::Absent);
     let mut first_cell = grid.cells.len();
     'lines: for (number, block) in input.as_chunks().0.iter().enumerate() {
         let mut marks = marks(block, delimiter);
@@ -45,17 +53,17 @@ pub(super) fn split(
             let at = number * 64 + marks.trailing_zeros() as usize;
             marks &= marks - 1;
             let (byte, mut cell) = (input[at], (offset + cell_start, offset + at));
-            if byte == b'"' || quotes > 0 {
+            if byte == b'"' || quotes != Quotes::Absent {
                 match (quotes, byte) {
-                    (0, _) if at == cell_start => quotes = 1,
-                    (1, b'"') => quotes = 2,
-                    (1, _) if byte == delimiter => {}
-                    (2, _) if byte != b'"' && input[at - 1] == b'"' => {
-                        (quotes, cell) = (0, (cell.0 + 1, cell.1 - 1))
+                    (Quotes::Absent, _) if at == cell_start => quotes = Quotes::Open,
+                    (Quotes::Open, b'"') => quotes = Quotes::Closed,
+                    (Quotes::Open, _) if byte == delimiter => {}
+                    (Quotes::Closed, _) if byte != b'"' && input[at - 1] == b'"' => {
+                        (quotes, cell) = (Quotes::Absent, (cell.0 + 1, cell.1 - 1))
                     }
                     _ => break 'lines,
                 }
-                if quotes > 0 {
+                if quotes != Quotes::Absent {
                     continue;
                 }
             }

@@ -7,7 +7,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, new_null_array,
 };
 use arrow::compute::{cast, sort_to_indices, take, take_record_batch};
-use arrow::datatypes::{Date32Type, TimestampMicrosecondType};
+use arrow::datatypes::{Date32Type, Schema, SchemaRef, TimestampMicrosecondType};
 use datafusion::common::Result;
 use shukei_expr::calendar::LocalTime;
 use shukei_expr::{Dataset, Source};
@@ -20,6 +20,8 @@ use crate::plan::sorted;
 pub(super) struct FactLayout<'a> {
     pub dataset: &'a Dataset,
     pub table: usize,
+    /// What the scan is asked for.
+    pub schema: SchemaRef,
     /// The table's columns that are scanned, in order.
     columns: Vec<usize>,
     time: Option<usize>,
@@ -29,10 +31,10 @@ pub(super) struct FactLayout<'a> {
 impl<'a> FactLayout<'a> {
     pub fn new(
         dataset: &'a Dataset,
-        table: usize,
+        (table, stored): (usize, &Schema),
         inputs: &[usize],
         joins: &'a [Option<Arc<Lookup>>],
-    ) -> (Self, Vec<usize>) {
+    ) -> Result<Self> {
         let definition = &dataset.facts[table];
         let time = definition.range_column().and_then(|name| definition.columns.get_index_of(name));
         let own = inputs.iter().filter_map(|&input| match &dataset.inputs[input].source {
@@ -41,7 +43,8 @@ impl<'a> FactLayout<'a> {
         });
         let columns = sorted(own.chain(time));
         let time = time.and_then(|time| columns.binary_search(&time).ok());
-        (Self { dataset, table, columns: columns.clone(), time, joins }, columns)
+        let schema = Arc::new(stored.project(&columns)?);
+        Ok(Self { dataset, table, schema, columns, time, joins })
     }
 
     /// Shukei's own files are in order already.

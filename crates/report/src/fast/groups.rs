@@ -75,10 +75,11 @@ impl Step {
             return;
         };
         for (number, &code) in rows.filter(|(number, _)| **number != NOWHERE) {
-            let next = hashed.len() as u32 + 1;
-            *number = *hashed.entry(pair(*number, code)).or_insert(next);
+            *number = *hashed.entry(pair(*number, code)).or_insert_with(|| {
+                self.count += 1;
+                self.count
+            });
         }
-        self.count = hashed.len() as u32;
     }
 
     fn bytes(&self) -> usize {

@@ -3,8 +3,6 @@
 //! A cohort is set up at its first row and answered at its last, so that in a burst each is done
 //! with while it is still in the processor's cache.
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
@@ -130,16 +128,12 @@ impl<'a> Pass<'a> {
         (0..self.seats.len()).for_each(|seat| self.answer_if_complete(seat));
 
         for (position, (facts, audience)) in tables.facts.iter().zip(&audiences).enumerate() {
-            let (layout, columns) = FactLayout::new(dataset, position, &inputs, &joins);
-            let scanned = facts.scan(
-                &audience.selection,
-                &Arc::new(facts.schema.project(&columns)?),
-                |account, rows| {
-                    let rows = layout.in_time_order(rows).map_err(Stop::failed)?;
-                    audience.of(account).for_each(|seat| self.feed(seat, &layout, account, &rows));
-                    if self.unsettled == 0 { Err(Stop::NobodyLeft) } else { Ok(()) }
-                },
-            );
+            let layout = FactLayout::new(dataset, (position, &facts.schema), &inputs, &joins)?;
+            let scanned = facts.scan(&audience.selection, &layout.schema, |account, rows| {
+                let rows = layout.in_time_order(rows).map_err(Stop::failed)?;
+                audience.of(account).for_each(|seat| self.feed(seat, &layout, account, &rows));
+                if self.unsettled == 0 { Err(Stop::NobodyLeft) } else { Ok(()) }
+            });
             if let Err(Stop::Failed(error)) = scanned {
                 return Err(error);
             }

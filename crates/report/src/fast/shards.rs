@@ -1,6 +1,5 @@
 //! One report over many rows. Each thread groups some of them, and their groups are then merged.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use shukei_expr::Kernel;
@@ -54,15 +53,15 @@ impl<'a> Shards<'a> {
         let shard = |own: usize| {
             let (mut cohort, mut offered, mut seen) = (Cohort::new(&alone), 0, 0);
             for (position, facts) in self.tables.facts.iter().enumerate() {
-                let (layout, columns) = FactLayout::new(dataset, position, &inputs, &joins);
-                let columns = Arc::new(facts.schema.project(&columns).map_err(Stop::failed)?);
+                let layout = FactLayout::new(dataset, (position, &facts.schema), &inputs, &joins)
+                    .map_err(Stop::failed)?;
                 let takes_next = || {
                     offered += 1;
                     !has_stopped.load(Relaxed) && offered % self.threads == own
                 };
                 facts.scan_some(
                     &self.selections[position],
-                    &columns,
+                    &layout.schema,
                     takes_next,
                     |account, rows| {
                         let room = Limits::room(

@@ -15,13 +15,10 @@ use shukei_storage::NewObject;
 use tokio_util::sync::CancellationToken;
 
 use super::excerpt::Excerpting;
-use super::{Order, Stored};
+use super::order::{Order, Stored, WAITING};
 use crate::settings::Settings;
 use crate::tables::mark_of;
 use crate::{Caller, Service, delivery, events, to_json};
-
-/// How the note of a report that waits for its data begins.
-pub(super) const WAITING: &str = "complete data for";
 
 /// An order that cannot be read may be a newer release's, so for this long it is left to other workers.
 const UPGRADE_TIME: Duration = Duration::from_hours(1);

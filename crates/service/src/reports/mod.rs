@@ -121,7 +121,7 @@ impl Report {
         let (waiting_for, error) = if job.state == State::Waiting {
             (note, None)
         } else {
-            (None, note.filter(|note| !note.starts_with(build::WAITING)))
+            (None, note.filter(|note| !note.starts_with(order::WAITING)))
         };
         ReportView {
             id: job.id,

@@ -8,6 +8,9 @@ use shukei_jobs::JobId;
 use shukei_model::{Deliver, EngineName, Invalid, ReportRequest};
 use shukei_report::{Audience, Catalog, Plan, Scope, Versions};
 
+/// How the note of a report that waits for its data begins.
+pub(super) const WAITING: &str = "complete data for";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Order {
     pub request: ReportRequest,

@@ -13,23 +13,11 @@ use shukei_stream::{Arrival, Plan, Watermarks};
 
 use super::lander::landed_in;
 use super::log::Marks;
-use super::runner::Runner;
+use super::runner::{Generation, Runner};
 use crate::{Caller, Result, Service, ServiceError};
 
 /// Events are replayed an hour at a time, so that windows close on the way.
 const SLICE: i64 = 3_600_000_000;
-
-/// A stream from one start or rebuild to the next.
-#[derive(Clone, Copy)]
-pub(super) struct Generation {
-    pub number: i64,
-    /// Windows that end after this are computed again. A new stream has none, and begins with those that are open.
-    pub replays_from: Option<i64>,
-    /// Topics and webhooks have had the panes before this already.
-    pub told_up_to: i64,
-    /// Where the generation before it had got.
-    pub watermark: Option<i64>,
-}
 
 /// What a generation takes over from the one before.
 #[derive(Default)]

@@ -9,7 +9,6 @@ use shukei_stream::{Arrival, Changes, Flow, Plan, Watermarks, event_times};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::replay::Generation;
 use super::{Unit, log};
 use crate::{Result, Service};
 
@@ -20,6 +19,18 @@ const WITHOUT_PANES: Duration = Duration::from_secs(1);
 const WORK_PER_CHECKPOINT: u32 = 4;
 const MOST_WAITING_ROWS: usize = 1 << 21;
 const CLOCK_STEP: i64 = 200_000;
+
+/// A stream from one start or rebuild to the next.
+#[derive(Clone, Copy)]
+pub(super) struct Generation {
+    pub number: i64,
+    /// Windows that end after this are computed again. A new stream has none, and begins with those that are open.
+    pub replays_from: Option<i64>,
+    /// Topics and webhooks have had the panes before this already.
+    pub told_up_to: i64,
+    /// Where the generation before it had got.
+    pub watermark: Option<i64>,
+}
 
 pub(super) struct Runner {
     pub plan: Arc<Plan>,
