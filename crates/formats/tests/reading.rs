@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use parquet::arrow::ArrowWriter;
 use rand::prelude::*;
 use shukei_formats::read::{Input, ReadOptions, ReadSummary, read};
 use shukei_formats::write::{FileWriter, Heading, RowSink, WriteOptions, cell_texts};
@@ -299,4 +302,19 @@ fn a_long_file_of_json_lines_keeps_its_order_its_late_keys_and_its_line_numbers(
     assert!(
         refusal(table, text + "\n{\"n\": 1} x").contains("line 30002: this is not one JSON object")
     );
+}
+
+#[test]
+fn a_parquet_files_texts_stay_as_they_are_but_an_empty_one_is_no_account() {
+    let file = |texts: &[&str]| {
+        let column = Arc::new(StringArray::from(texts.to_vec())) as ArrayRef;
+        let batch = RecordBatch::try_from_iter([("name", column)]).unwrap();
+        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+        writer.write(&batch).unwrap();
+        writer.into_inner().unwrap()
+    };
+    let table = "{columns: {name: text}, account: name}";
+    assert_eq!(rows(table, file(&["--", "null", "a b"])), ["--", "null", "a b"]);
+    let error = refusal(table, file(&["a", ""]));
+    assert!(error.contains("line 2: `name` is empty"), "{error}");
 }

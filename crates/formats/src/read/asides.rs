@@ -4,9 +4,9 @@
 //! total if it also lacks what data rows have, or if its figures add up.
 
 use std::collections::HashSet;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
-use memchr::memmem;
+use aho_corasick::AhoCorasick;
 use shukei_model::DecimalMark;
 
 use super::grid::{Grid, Row, is_absent_value};
@@ -64,13 +64,16 @@ const TOTAL_WORDS: [&str; 18] = [
     "합계",
 ];
 /// Every label holds one of these.
-const LABEL_PARTS: [&str; 8] = ["ota", "OTA", "esamt", "ESAMT", "umme", "計", "计", "합계"];
+static LABEL_PARTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    AhoCorasick::new(["ota", "OTA", "esamt", "ESAMT", "umme", "計", "计", "합계"])
+        .expect("a few short words fit")
+});
 
 fn label(text: &str) -> Option<Label> {
     let text = text.trim();
     if !(4..100).contains(&text.len())
         || text.starts_with(|c: char| c.is_ascii_digit())
-        || !LABEL_PARTS.iter().any(|part| text.contains(part))
+        || !LABEL_PARTS.is_match(text)
     {
         return None;
     }
@@ -135,7 +138,7 @@ impl<'a> Asides<'a> {
 
     /// A quick look that spares most grids the test of each cell.
     pub fn may_hold_labels(grid: &Grid) -> bool {
-        LABEL_PARTS.iter().any(|part| memmem::find(grid.text.as_bytes(), part.as_bytes()).is_some())
+        LABEL_PARTS.is_match(&grid.text)
     }
 
     pub fn contains(

@@ -1,7 +1,7 @@
 //! A block of rows as text cells, in one allocation.
 
 /// Sized so that a block stays in the processor's cache while its columns are converted.
-const ROWS: usize = 4096;
+pub const BLOCK_ROWS: usize = 4096;
 const BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,7 +32,7 @@ pub(super) struct Grid {
 
 impl Grid {
     pub fn is_full(rows: usize, bytes: usize) -> bool {
-        rows >= ROWS || bytes >= BYTES
+        rows >= BLOCK_ROWS || bytes >= BYTES
     }
 
     pub fn push_row<'a>(&mut self, line: u64, cells: impl IntoIterator<Item = Cell<'a>>) {

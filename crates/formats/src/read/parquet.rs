@@ -3,7 +3,7 @@
 
 use std::fs::File;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -11,7 +11,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::convert::Converter;
-use super::grid::Cell;
+use super::grid::{BLOCK_ROWS, Cell};
 use super::header::{Header, Layout, Origin};
 use super::spelling::Spelling;
 use super::{Flow, Input, Problem, ReadOptions, ReadSummary, Rows};
@@ -43,7 +43,9 @@ pub(super) fn read(
     converter.literal_text = true;
     converter.summary.left_out = layout.left_out(&header);
     let mut next_row = 1;
-    for batch in file.with_projection(projection).with_batch_size(8192).build().map_err(damaged)? {
+    for batch in
+        file.with_projection(projection).with_batch_size(BLOCK_ROWS).build().map_err(damaged)?
+    {
         let batch = batch.map_err(damaged)?;
         let mut columns = Vec::new();
         for (index, origin) in layout.0.iter().enumerate() {
@@ -66,7 +68,6 @@ pub(super) fn read(
 
 fn column(converter: &mut Converter, index: usize, stored: &ArrayRef) -> Result<ArrayRef, Problem> {
     use DataType::{Decimal128, Int64, Timestamp, UInt64, Utf8View};
-    use arrow::array::AsArray;
     let wanted = arrow_type(converter.options.table.columns[index].kind);
     let widens = match (stored.data_type(), &wanted) {
         (from, Int64) => from.is_integer() && *from != UInt64,
@@ -74,7 +75,7 @@ fn column(converter: &mut Converter, index: usize, stored: &ArrayRef) -> Result<
         (Decimal128(digits, places), Decimal128(room, wanted)) => {
             places == wanted && digits <= room
         }
-        // Floats are parsed so that NaN is null, and text so that an empty string is.
+        // Floats are parsed so that NaN is null.
         (from, to) => from == to && !to.is_floating() && *to != Utf8View,
     };
     if widens {
@@ -82,6 +83,10 @@ fn column(converter: &mut Converter, index: usize, stored: &ArrayRef) -> Result<
     }
     let typed = stored.data_type().is_numeric();
     let texts = cast(stored, &Utf8View).map_err(damaged)?;
+    // An empty text is to become null.
+    if wanted == Utf8View && texts.as_string_view().iter().all(|text| text != Some("")) {
+        return Ok(texts);
+    }
     let cells =
         texts.as_string_view().iter().map(|text| Cell { text: text.unwrap_or_default(), typed });
     Ok(converter.column(index, cells))

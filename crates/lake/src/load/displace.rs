@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{Int32Type, SchemaRef};
 use rayon::prelude::*;
@@ -112,10 +113,8 @@ pub(super) fn stored_rows(
             let rows = rows?;
             added.count(&rows, -1);
             let with = |wanted| {
-                filter_record_batch(
-                    &rows,
-                    &fates.iter().map(|&fate| Some(fate == wanted)).collect::<BooleanArray>(),
-                )
+                let chosen = BooleanBuffer::collect_bool(fates.len(), |row| fates[row] == wanted);
+                filter_record_batch(&rows, &chosen.into())
             };
             staying.push(
                 with(Fate::Stays)?

@@ -17,6 +17,9 @@ use crate::slots::Slots;
 use crate::sorter::Sorter;
 use crate::{Result, Snapshot};
 
+/// Long texts make a block larger than its columns' types say.
+const MOST_BLOCKS_AHEAD: usize = 128;
+
 /// Where a load's rows gather.
 #[derive(Clone, Copy)]
 pub(super) struct Staging<'a> {
@@ -86,20 +89,20 @@ impl Staging<'_> {
             max_bad_rows: load.options.max_bad_rows,
             has_spare_core: load.inputs.len() < rayon::current_num_threads(),
         };
-        let summary = read_into(input, options, &mut push)?;
+        let blocks_ahead = (sorter.piece_rows() / read::BLOCK_ROWS).min(MOST_BLOCKS_AHEAD);
+        let summary = read_into(input, options, blocks_ahead, &mut push)?;
         feed.flush()?;
         Ok((summary, slots, Notes::new()))
     }
 }
 
-/// With a core to spare, reading goes on while earlier rows are sorted.
+/// With a core to spare, the next piece is read while one is sorted.
 fn read_into(
     input: &Input,
     options: ReadOptions,
+    blocks_ahead: usize,
     push: &mut dyn FnMut(Rows) -> Result<()>,
 ) -> Result<ReadSummary> {
-    /// Blocks that are read in the time that a piece takes to sort.
-    const AHEAD: usize = 48;
     if !options.has_spare_core {
         let mut pushed = Ok(());
         let summary = read::read(input, options, &mut |rows| {
@@ -109,7 +112,7 @@ fn read_into(
         return pushed.and_then(|()| Ok(summary?));
     }
     std::thread::scope(|scope| {
-        let (sender, blocks) = std::sync::mpsc::sync_channel(AHEAD);
+        let (sender, blocks) = std::sync::mpsc::sync_channel(blocks_ahead);
         let reader = scope.spawn(move || {
             read::read(input, options, &mut |rows| {
                 sender.send(rows).map_or(ControlFlow::Break(()), ControlFlow::Continue)

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::buffer::Buffer;
-use arrow::compute::{concat, take};
+use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
@@ -105,6 +105,16 @@ impl Sorter {
         Self { legible, ..self }
     }
 
+    /// How many rows make a piece, if their texts are short.
+    pub fn piece_rows(&self) -> usize {
+        self.budget.piece_bytes / self.row_bytes()
+    }
+
+    fn row_bytes(&self) -> usize {
+        let fields = self.schema.fields().iter();
+        fields.map(|field| field.data_type().primitive_width().unwrap_or(16)).sum()
+    }
+
     /// Rows of a feed with a lower `rank` come first among ties. `on_piece` sees each sorted piece,
     /// in which texts, integers and decimals outside the key may have other types.
     pub fn feed<F: FnMut(&RecordBatch)>(&self, rank: usize, on_piece: F) -> Feed<'_, F> {
@@ -133,21 +143,12 @@ impl Sorter {
                         Some(end) => self.rows_before(&rows, place, end)?,
                         None => rows.num_rows(),
                     };
-                    slices.push(self.widened(&rows.slice(from, to - from))?);
+                    slices.push(rows.slice(from, to - from));
                 }
             }
             each(number, sort(&self.schema, slices, &self.key)?)
         };
         (0..cuts.len()).into_par_iter().with_max_len(1).map(partition).collect()
-    }
-
-    fn widened(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let columns = rows
-            .columns()
-            .iter()
-            .zip(self.schema.fields())
-            .map(|(column, field)| narrow::widen(column, field.data_type()));
-        Ok(RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, _>>()?)?)
     }
 
     fn tie_place(&self, part: &Part) -> Place {
@@ -159,7 +160,11 @@ impl Sorter {
             parts.iter().map(|part| ((&*part.first, self.tie_place(part)), part.bytes)).collect();
         starts.sort_unstable();
         let total: usize = starts.iter().map(|(_, bytes)| bytes).sum();
-        let target = total / total.div_ceil(self.budget.piece_bytes).max(1);
+        // An odd partition out would be written while a core is idle.
+        let target = match total.div_ceil(self.budget.piece_bytes) {
+            ..=1 => total,
+            partitions => total / partitions.next_multiple_of(2),
+        };
         let (mut cuts, mut gathered) = (Vec::new(), 0);
         for (start, bytes) in starts {
             if cuts.last().is_none_or(|&last| gathered >= target && last != start) {
@@ -234,12 +239,7 @@ pub(crate) struct Feed<'a, F> {
 impl<F: FnMut(&RecordBatch)> Feed<'_, F> {
     pub fn push(&mut self, rows: RecordBatch) -> Result<()> {
         let texts = rows.columns().iter().filter_map(|column| column.as_string_view_opt());
-        let fixed: usize = rows
-            .columns()
-            .iter()
-            .map(|column| column.data_type().primitive_width().unwrap_or(16))
-            .sum();
-        self.bytes += rows.num_rows() * fixed
+        self.bytes += rows.num_rows() * self.sorter.row_bytes()
             + texts.map(|texts| texts.total_buffer_bytes_used()).sum::<usize>();
         self.pending.push(rows);
         if self.bytes >= self.sorter.budget.piece_bytes { self.flush() } else { Ok(()) }
@@ -255,8 +255,11 @@ impl<F: FnMut(&RecordBatch)> Feed<'_, F> {
             &sorter.schema,
             std::mem::take(&mut self.pending),
             &sorter.key,
-            |position, column| {
-                (!sorter.legible.contains(&position)).then(|| narrow::narrow(column))?
+            |position, column, order| {
+                let is_legible =
+                    sorter.key.contains(&position) || sorter.legible.contains(&position);
+                let narrowed = if is_legible { None } else { narrow::narrow(&column) };
+                reordered(narrowed.unwrap_or(column), order)
             },
         )?;
         (self.on_piece)(&piece);
@@ -284,40 +287,45 @@ impl<F: FnMut(&RecordBatch)> Feed<'_, F> {
     }
 }
 
+/// Columns that come narrowed are widened last, so that fewer bytes are moved.
 pub(crate) fn sort(
     schema: &SchemaRef,
     batches: Vec<RecordBatch>,
     key: &[usize],
 ) -> Result<RecordBatch> {
-    sort_with(schema, batches, key, |_, _| None)
+    sort_with(schema, batches, key, |position, column, order| {
+        Ok(narrow::widen(&reordered(column, order)?, schema.field(position).data_type())?)
+    })
 }
 
-/// A column at a time, freeing the input as it goes. `recode` may replace any that is not in the key.
+fn reordered(column: ArrayRef, order: &UInt32Array) -> Result<ArrayRef> {
+    Ok(if order.values().is_sorted() { column } else { take(&column, order, None)? })
+}
+
+/// A column at a time, freeing the input as it goes. `arrange` puts a column in the order it is given.
 fn sort_with(
     schema: &SchemaRef,
     batches: Vec<RecordBatch>,
     key: &[usize],
-    recode: impl Fn(usize, &ArrayRef) -> Option<ArrayRef>,
+    arrange: impl Fn(usize, ArrayRef, &UInt32Array) -> Result<ArrayRef>,
 ) -> Result<RecordBatch> {
     let rows = batches.iter().map(RecordBatch::num_rows).sum();
     let mut columns: Vec<Vec<ArrayRef>> = (0..schema.fields().len())
         .map(|column| batches.iter().map(|batch| batch.column(column).clone()).collect())
         .collect();
     drop(batches);
-    let whole = |pieces: &[ArrayRef]| concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>());
     let mut ordinals = Vec::new();
     for &column in key {
-        columns[column] = vec![whole(&columns[column])?];
+        columns[column] = vec![narrow::joined(&columns[column], schema.field(column).data_type())?];
         ordinals.push(Ordinals::of(&columns[column][0], false));
     }
     let order = UInt32Array::from(sorted_order(&ordinals, rows));
     drop(ordinals);
     let mut sorted = Vec::new();
     for ((pieces, field), position) in columns.into_iter().zip(schema.fields()).zip(0..) {
-        let column = whole(&pieces)?;
+        let column = narrow::joined(&pieces, field.data_type())?;
         drop(pieces);
-        let recoded = if key.contains(&position) { None } else { recode(position, &column) };
-        sorted.push((field.name(), take(&recoded.unwrap_or(column), &order, None)?, true));
+        sorted.push((field.name(), arrange(position, column, &order)?, true));
     }
     Ok(RecordBatch::try_from_iter_with_nullable(sorted)?)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, PrimitiveArray, UInt8Array};
-use arrow::compute::{cast, take};
+use arrow::compute::{cast, concat, take};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, Int8Type, Int16Type, Int32Type, Int64Type,
     UInt8Type,
@@ -49,6 +49,14 @@ fn narrow_texts(texts: &ArrayRef) -> Option<ArrayRef> {
     Some(Arc::new(DictionaryArray::new(UInt8Array::from(codes), interner.values_from(0))))
 }
 
+/// Pieces of a column as one, which is still narrow if they are all numbers of one width.
+pub(super) fn joined(pieces: &[ArrayRef], own_type: &DataType) -> Result<ArrayRef, ArrowError> {
+    let first = pieces.first().map(Array::data_type).filter(|first| first.is_integer());
+    let shared = first.filter(|&first| pieces.iter().all(|piece| piece.data_type() == first));
+    let pieces = pieces.iter().map(|piece| widen(piece, shared.unwrap_or(own_type)));
+    concat(&pieces.collect::<Result<Vec<_>, _>>()?.iter().map(AsRef::as_ref).collect::<Vec<_>>())
+}
+
 pub(super) fn widen(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     match (column.data_type(), to) {
         (from, to) if from == to => Ok(column.clone()),
@@ -75,6 +83,16 @@ mod tests {
     use arrow::array::{Decimal128Array, Int64Array, StringViewArray};
 
     use super::*;
+
+    #[test]
+    fn pieces_of_any_widths_join_to_the_same_column() {
+        for numbers in [[1, 2], [1, 1 << 9], [1 << 20, 1 << 40]] {
+            let whole: ArrayRef = Arc::new(Decimal128Array::from(numbers.to_vec()));
+            let pieces = [0, 1].map(|row| whole.slice(row, 1)).map(|it| narrow(&it).unwrap_or(it));
+            let joined = joined(&pieces, whole.data_type()).unwrap();
+            assert_eq!(&widen(&joined, whole.data_type()).unwrap(), &whole);
+        }
+    }
 
     #[test]
     fn narrowing_keeps_every_value_at_the_edges_of_each_width() {
