@@ -6,6 +6,7 @@ use std::ops::Range;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Date32Type, TimestampMicrosecondType};
 use shukei_model::{Days, Table, Zone, date_of_day, day_number};
+use smallvec::SmallVec;
 
 use crate::scan::time_bounds;
 use crate::{AccountId, Selection};
@@ -17,8 +18,9 @@ pub(crate) fn days_of((first, last): Span) -> Days {
     Days { from: date_of_day(first), to: date_of_day(last) }
 }
 
+/// An account's spans are sorted. A load keeps these for each of its files, where most accounts have one.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Slots(pub BTreeMap<AccountId, BTreeSet<Span>>);
+pub(crate) struct Slots(pub BTreeMap<AccountId, SmallVec<[Span; 2]>>);
 
 /// Calls `each` with the stretches of rows that share an account and a span. In a table without
 /// time, every row spans all time.
@@ -67,27 +69,35 @@ pub fn each_stretch(
 
 impl Slots {
     pub fn add(&mut self, rows: &RecordBatch, table: &Table, zone: &Zone) {
-        each_stretch(rows, table, zone, |account, span, _| {
-            self.0.entry(account.clone()).or_default().insert(span);
-        });
+        each_stretch(rows, table, zone, |account, span, _| self.insert(account, &[span]));
+    }
+
+    fn insert(&mut self, account: &AccountId, spans: &[Span]) {
+        let held = self.0.entry(account.clone()).or_default();
+        for span in spans {
+            if let Err(place) = held.binary_search(span) {
+                held.insert(place, *span);
+            }
+        }
     }
 
     pub fn union<'a>(all: impl IntoIterator<Item = &'a Slots>) -> Self {
         let mut union = Self::default();
         for (account, spans) in all.into_iter().flat_map(|slots| &slots.0) {
-            union.0.entry(account.clone()).or_default().extend(spans);
+            union.insert(account, spans);
         }
         union
     }
 
     pub fn contains(&self, account: &AccountId, span: Span) -> bool {
-        self.0.get(account).is_some_and(|spans| spans.contains(&span))
+        self.0.get(account).is_some_and(|spans| spans.binary_search(&span).is_ok())
     }
 
     /// A period of this account that shares days with `span` without being the same.
     pub fn cutting(&self, account: &AccountId, span: Span) -> Option<Span> {
-        let mut earlier = self.0.get(account)?.range(..=(span.1, i32::MAX));
-        earlier.rfind(|other| **other != span && other.1 >= span.0).copied()
+        let spans = self.0.get(account)?;
+        let earlier = &spans[..spans.partition_point(|other| other.0 <= span.1)];
+        earlier.iter().rfind(|other| **other != span && other.1 >= span.0).copied()
     }
 
     /// For each row, whether it lies outside these slots.
