@@ -3,7 +3,7 @@
 # Debian drops superseded package versions, so pinning them would break the build.
 # hadolint global ignore=DL3008
 
-FROM rust:1.95-slim-bookworm AS build
+FROM rust:1.100-slim-bookworm AS build
 # The Kafka client compiles librdkafka, and the Pulsar client needs protoc.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends g++ libssl-dev make pkg-config protobuf-compiler zlib1g-dev \

@@ -80,7 +80,7 @@ impl Load {
 }
 
 /// Reading takes about two thirds of a load, and writing the rest.
-async fn show_progress(request: &LoadRequest) -> std::convert::Infallible {
+async fn show_progress(request: &LoadRequest) -> ! {
     let (bar, bytes) =
         (progress_bar(300), request.inputs.iter().map(Input::length).sum::<u64>().max(1));
     loop {

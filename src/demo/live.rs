@@ -1,6 +1,5 @@
 //! Keeps the demo's server busy, so that every page of the console has something to show.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -65,7 +64,7 @@ async fn set_the_scene(service: &Service, customer: &Caller, accounts: u32) -> R
     Ok(())
 }
 
-async fn make_traffic(service: &Service, accounts: u32) -> Result<Infallible> {
+async fn make_traffic(service: &Service, accounts: u32) -> Result<!> {
     let mut rng = SmallRng::seed_from_u64(2);
     loop {
         for _ in 0..rng.random_range(0..3) {

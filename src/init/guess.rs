@@ -367,7 +367,7 @@ fn widest(one: ColumnType, other: ColumnType) -> ColumnType {
 fn table_name(samples: &[Sample]) -> String {
     let stem = |sample: &Sample| {
         let name = sample.path.file_name().unwrap_or_default().to_string_lossy();
-        let name = name.strip_suffix(".gz").unwrap_or(&name);
+        let name = name.trim_suffix(".gz");
         snake_case(name.rsplit_once('.').map_or(name, |(stem, _)| stem))
     };
     let stems: Vec<String> = samples.iter().map(stem).collect();

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use arrow::array::ArrayRef;
-use comfy_table::{CellAlignment, Table};
+use comfy_table::{CellAlignment, ContentLineStyle, LineStyle, Table, TableStyle};
 use shukei_formats::write::{Heading, RowSink, cell_texts, labelled_total};
 use shukei_model::count;
 
@@ -36,7 +36,10 @@ pub fn show_table(
 
 pub(super) fn table<'a>(headings: impl Iterator<Item = &'a str>) -> Table {
     let mut table = Table::new();
-    table.load_preset("    ────           ").set_header(headings.map(printable));
+    let rule = LineStyle::new('─', '─', '─', '─');
+    let gaps = ContentLineStyle::new(' ', ' ', ' ');
+    let style = TableStyle::new().header_lines(gaps).header_separator(rule).content_lines(gaps);
+    table.load_style(style).set_header(headings.map(printable));
     table
 }
 

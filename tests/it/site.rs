@@ -155,7 +155,7 @@ impl Site {
             .flatten()
             .flatten()
             .filter(|entry| entry.path().is_file());
-        let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned();
+        let read = |path| String::from_utf8_lossy_owned(std::fs::read(path).unwrap());
         let mut files: Vec<_> = entries
             .map(|entry| (entry.file_name().into_string().unwrap(), read(entry.path())))
             .collect();

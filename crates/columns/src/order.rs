@@ -61,13 +61,13 @@ impl Ordinals {
     }
 
     fn bits(&self) -> u32 {
-        u64::BITS - self.largest.leading_zeros()
+        self.largest.bit_width()
     }
 }
 
 /// The row numbers in the order of `keys`. Rows that tie keep their order.
 pub fn sorted_order(keys: &[Ordinals], rows: usize) -> Vec<u32> {
-    let row_bits = usize::BITS - rows.leading_zeros();
+    let row_bits = rows.bit_width();
     // Keys packed above the row number sort several times faster than a comparator does.
     macro_rules! sort_packed {
         ($word:ty) => {{

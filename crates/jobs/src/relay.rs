@@ -2,7 +2,6 @@
 //! touch the job store. The store stays the truth: a message only says that it is worth a look.
 
 use std::collections::{BTreeMap, HashMap};
-use std::convert::Infallible;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -51,7 +50,7 @@ struct Relay<'a> {
 
 impl Jobs {
     /// Any number of processes may relay at once. Each batch is then sent by one of them.
-    pub async fn relay(&self, bus: &Bus) -> shukei_db::Result<Infallible> {
+    pub async fn relay(&self, bus: &Bus) -> shukei_db::Result<!> {
         let mut work = self.db.listen(Topic::Work)?;
         let mut relay = Relay { jobs: self, bus, stalls: HashMap::new(), look_at: 0 };
         loop {

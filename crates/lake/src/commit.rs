@@ -56,10 +56,10 @@ impl Lake {
         )?;
 
         let schema = delta_schema(&ledger.definition)?;
-        let state = base.delta.snapshot().ok();
+        let state = base.delta.state.as_ref();
         let mut actions = Vec::new();
         let metadata = match state {
-            Some(state) => state.metadata().clone().with_schema(&schema)?,
+            Some(state) => MetadataExt::with_schema(state.metadata().clone(), &schema)?,
             None => {
                 let readable_everywhere =
                     serde_json::json!({"minReaderVersion": 1, "minWriterVersion": 2});

@@ -74,8 +74,7 @@ impl DataFile {
                 "{folder} has deletion vectors, which Shukei does not read"
             )));
         }
-        #[expect(deprecated, reason = "it is the only way to a file's tags")]
-        let tag = view.add_action().tags.and_then(|mut tags| tags.remove(LAYOUT_TAG)?);
+        let tag = view.tags().and_then(|mut tags| tags.remove(LAYOUT_TAG)?);
         Ok(Self {
             path: view.path().into_owned(),
             object: format!("{folder}/{}", view.path()),

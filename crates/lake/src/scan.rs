@@ -235,9 +235,10 @@ impl Snapshot {
         let rows = stored.row_group(group).num_rows() as usize;
         let index = self.table.range_column().and_then(|name| {
             let column = file.footer.metadata.schema().index_of(name).ok()?;
+            let index = stored.page_index()?;
             Some((
-                &stored.column_index()?[group][column],
-                stored.offset_index()?[group][column].page_locations(),
+                index.column_index(group, column)?,
+                index.offset_index(group, column)?.page_locations(),
             ))
         });
         let Some((bounds, pages)) = index else { return Vec::from([0..rows; 1]) };

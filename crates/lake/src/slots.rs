@@ -20,7 +20,7 @@ pub(crate) fn days_of((first, last): Span) -> Days {
 
 /// An account's spans are sorted. A load keeps these for each of its files, where most accounts have one.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Slots(pub BTreeMap<AccountId, SmallVec<[Span; 2]>>);
+pub(crate) struct Slots(pub BTreeMap<AccountId, SmallVec<Span, 2>>);
 
 /// Calls `each` with the stretches of rows that share an account and a span. In a table without
 /// time, every row spans all time.

@@ -2,6 +2,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use deltalake_core::table::state::DeltaTableState;
 use deltalake_core::{DeltaTable, DeltaTableBuilder};
 use shukei_model::{ColumnType, Table};
 use shukei_storage::Storage;
@@ -61,7 +62,9 @@ impl Snapshot {
                 Some(version) => lake.runtime.block_on(delta.load_version(version))?,
                 None => lake.runtime.block_on(delta.update_state())?,
             }
-            let state = delta.snapshot()?;
+            let state = lake.runtime.block_on(delta.eager_snapshot())?;
+            // With its files kept, the next version is read from its own commit alone.
+            delta.state = Some(DeltaTableState::new(state.clone()));
             let known: HashMap<&str, &Arc<DataFile>> = earlier
                 .iter()
                 .flat_map(|earlier| &earlier.files)

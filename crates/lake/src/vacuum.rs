@@ -54,7 +54,7 @@ impl Lake {
             (snapshot.delta.log_store(), (Timestamp::now() - listed).as_millisecond());
         self.delete_replaced_files(snapshot, listed.min(LONGEST_KEPT))?;
         self.delete_ledgers(snapshot, listed.min(LONGEST_KEPT))?;
-        self.runtime.block_on(cleanup_expired_logs_for(version, &*log, cutoff, None))?;
+        self.runtime.block_on(cleanup_expired_logs_for(version, &*log, cutoff))?;
         Ok(std::fs::write(stamp, round)?)
     }
 

@@ -121,7 +121,7 @@ impl Lake {
         })?;
         let current: HashSet<_> = latest.files.iter().map(|file| &file.path).collect();
         for replaced in snapshot.files.iter().filter(|file| !current.contains(&file.path)) {
-            self.storage.exists(&replaced.object)?.then_some(()).ok_or_else(gone)?;
+            self.storage.exists(&replaced.object)?.ok_or_else(gone)?;
         }
         Ok(snapshot)
     }
@@ -153,14 +153,8 @@ impl Lake {
             let (now, then) = (paths(&base), paths(&old));
             let mut ledger = old.ledger.clone();
             ledger.next_source = base.ledger.next_source;
-            #[expect(deprecated, reason = "it is the only way to a file's tags")]
-            let adds = old
-                .delta
-                .snapshot()?
-                .log_data()
-                .iter()
-                .map(|file| file.add_action())
-                .collect::<Vec<_>>();
+            let state = self.runtime.block_on(old.delta.eager_snapshot())?;
+            let adds = state.log_data().iter().map(|file| file.add_action()).collect::<Vec<_>>();
             self.commit(Change {
                 added: NewFiles::new(&base, true),
                 restored: adds.into_iter().filter(|add| !now.contains(&add.path)).collect(),

@@ -51,8 +51,7 @@ impl FromStr for ColumnType {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        if let Some(places) = name.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')'))
-        {
+        if let Some(places) = name.strip_circumfix("decimal(", ')') {
             let (most, widest) = (limits::DECIMAL_PLACES, limits::WIDE_DECIMAL_PLACES);
             let numbers: Result<Vec<u8>, _> =
                 places.split(',').map(|number| number.trim().parse()).collect();

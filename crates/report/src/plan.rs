@@ -217,7 +217,7 @@ impl Plan {
         audience: Audience,
         key: &str,
     ) -> Result<(), Invalid> {
-        let name = key.strip_prefix('-').unwrap_or(key);
+        let name = key.trim_prefix('-');
         let slot = match find(dataset, audience, name)?.0 {
             Named::Metric(metric) => Slot::Metric(position_in(&mut self.metrics, metric)),
             Named::Dimension(row_expr) => {

@@ -22,7 +22,7 @@ impl Service {
         }
     }
 
-    async fn sweep_and_clean(&self) -> std::convert::Infallible {
+    async fn sweep_and_clean(&self) -> ! {
         loop {
             let period =
                 SWEEP_EVERY.min(self.settings().project().retention).max(Duration::from_secs(1));

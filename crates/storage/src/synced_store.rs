@@ -51,7 +51,7 @@ impl ObjectStore for SyncedStore {
         let path = self.0.path_to_filesystem(location)?;
         let overwrite = options.mode == PutMode::Overwrite;
         match tokio::task::spawn_blocking(move || put(&path, &payload, overwrite)).await? {
-            Ok(()) => Ok(PutResult { e_tag: None, version: None }),
+            Ok(()) => Ok(PutResult { e_tag: None, version: None, extensions: Default::default() }),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 Err(Error::AlreadyExists { path: location.to_string(), source: error.into() })
             }

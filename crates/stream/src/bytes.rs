@@ -12,11 +12,11 @@ use crate::Result;
 
 /// Room for two numbers or a short text, so that most keys need no allocation.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Bytes(SmallVec<[u8; 24]>);
+pub(crate) struct Bytes(SmallVec<u8, 24>);
 
 impl From<&[u8]> for Bytes {
     fn from(bytes: &[u8]) -> Self {
-        Self(SmallVec::from_slice(bytes))
+        Self(bytes.into())
     }
 }
 
@@ -67,4 +67,37 @@ impl Codec {
 
 pub(crate) fn bytes_at(rows: &Option<Rows>, row: usize) -> &[u8] {
     rows.as_ref().map_or(&[], |rows| rows.row(row).data())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{
+        BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, StringViewArray,
+    };
+
+    use super::*;
+
+    /// Checkpoints hold these bytes, and Arrow does not promise to keep them.
+    #[test]
+    fn values_have_the_bytes_that_stored_checkpoints_hold() {
+        let long_text =
+            [&b"\x02"[..], &b"aaaaaaaa\xff".repeat(4), b"a", &[0; 31], b"\x01"].concat();
+        let cases: [(ArrayRef, &[u8]); _] = [
+            (Arc::new(Int64Array::from(vec![1])), b"\x01\x80\0\0\0\0\0\0\x01"),
+            (Arc::new(Int64Array::from(vec![None])), &[0; 9]),
+            (Arc::new(Date32Array::from(vec![-1])), b"\x01\x7f\xff\xff\xff"),
+            (Arc::new(Float64Array::from(vec![1.0])), b"\x01\xbf\xf0\0\0\0\0\0\0"),
+            (Arc::new(Decimal128Array::from(vec![1])), b"\x01\x80\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01"),
+            (Arc::new(BooleanArray::from(vec![true])), b"\x01\x01"),
+            (Arc::new(StringViewArray::from(vec!["a"])), b"\x02a\0\0\0\0\0\0\0\x01"),
+            (Arc::new(StringViewArray::from(vec!["a".repeat(33)])), &long_text),
+        ];
+        for (value, stored) in cases {
+            let codec = Codec::new([value.data_type().clone()]).unwrap();
+            assert_eq!(bytes_at(&codec.encode(std::slice::from_ref(&value)).unwrap(), 0), stored);
+            assert_eq!(codec.decode([stored]).unwrap(), [value]);
+        }
+    }
 }

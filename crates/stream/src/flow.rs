@@ -152,7 +152,7 @@ impl Flow {
     }
 
     pub fn save(&self) -> Result<Vec<u8>> {
-        Ok(postcard::to_extend(&self.state, Vec::new())?)
+        Ok(postcard::to_vec(&self.state)?)
     }
 
     /// Takes up what a plan of the same [`Plan::fingerprint`] saved.

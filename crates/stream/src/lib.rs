@@ -56,7 +56,8 @@ macro_rules! causes {
 }
 causes!(
     arrow::error::ArrowError,
-    postcard::Error,
+    postcard::DeserializerError<postcard::UnexpectedEnd, !>,
+    postcard::SerializerError<!, !>,
     shukei_formats::read::ReadError,
     shukei_model::Invalid,
     std::io::Error

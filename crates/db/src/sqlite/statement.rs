@@ -1,4 +1,4 @@
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::Assign;
 use rusqlite::{Connection, ToSql, params_from_iter};
 
 use crate::backend::Outcome;
@@ -9,13 +9,12 @@ use crate::{Row, Sql, Value};
 const ROWS_PER_STATEMENT: usize = 128;
 
 impl ToSql for Value {
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
-        Ok(ToSqlOutput::Borrowed(match self {
-            Self::Int(Some(number)) => ValueRef::Integer(*number),
-            Self::Text(Some(text)) => ValueRef::Text(text.as_bytes()),
-            Self::Bytes(Some(bytes)) => ValueRef::Blob(bytes),
-            _ => ValueRef::Null,
-        }))
+    fn to_sql(&self, to: Assign<'_>) -> rusqlite::Result<()> {
+        match self {
+            Self::Int(number) => number.to_sql(to),
+            Self::Text(text) => text.as_deref().to_sql(to),
+            Self::Bytes(bytes) => bytes.as_deref().to_sql(to),
+        }
     }
 }
 

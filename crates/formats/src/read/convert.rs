@@ -251,7 +251,7 @@ impl<'c, I: ExactSizeIterator<Item = Cell<'c>>> Cells<'_, I> {
         for cell in &mut self.cells {
             let text = if trim { cell.text.trim() } else { cell.text };
             let absent = if literal || cell.typed { text.is_empty() } else { is_absent(text) };
-            texts.append_option(Some(text).filter(|_| !absent));
+            texts.append_option((!absent).then_some(text));
         }
         Arc::new(texts.finish())
     }

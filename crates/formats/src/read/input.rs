@@ -91,7 +91,7 @@ impl Input {
 
     /// Its identity, which compressing it does not change.
     pub fn file_name(&self) -> Option<String> {
-        self.identity.as_ref().map(|name| name.strip_suffix(".gz").unwrap_or(name).to_owned())
+        self.identity.as_ref().map(|name| name.trim_suffix(".gz").to_owned())
     }
 
     pub fn length(&self) -> u64 {

@@ -32,7 +32,7 @@ impl Number {
 /// A number as programs write it (`-12.5`, `1e3`), as its digits and its count of places.
 pub fn plain_decimal(text: &str) -> Option<(i128, i32)> {
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+    let unsigned = mantissa.trim_prefix(['-', '+']);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
     let number = assemble(whole.bytes(), fraction)?;
     let sign = if mantissa.starts_with('-') { -1 } else { 1 };
@@ -206,7 +206,7 @@ fn undress(text: &str) -> Option<(bool, &str)> {
     }
     let (before, rest) = sign(text.trim());
     let rest = unit(rest);
-    if let Some(inner) = rest.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')) {
+    if let Some(inner) = rest.strip_circumfix('(', ')') {
         return before.is_none().then_some((true, unit(inner)));
     }
     match (before, sign(rest)) {

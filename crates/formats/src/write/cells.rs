@@ -102,7 +102,7 @@ pub fn cell_texts(columns: &[ArrayRef]) -> io::Result<Vec<Vec<String>>> {
         if !cells.is_null(row) {
             cells.spell(row, &mut bytes);
         }
-        String::from_utf8_lossy(&bytes).into_owned()
+        String::from_utf8_lossy_owned(bytes)
     };
     let rows = 0..columns.first().map_or(0, |column| column.len());
     Ok(rows.map(|row| cells.iter().map(|cells| text(cells, row)).collect()).collect())

@@ -184,7 +184,7 @@ impl Sorter {
             .convert_columns(&columns)?
             .iter()
             .next()
-            .map_or_else(Vec::new, |key| key.data().to_vec()))
+            .map_or_default(|key| key.data().to_vec()))
     }
 
     fn rows_before(&self, rows: &RecordBatch, place: Place, cut: Cut) -> Result<usize> {

@@ -29,7 +29,7 @@ fn narrow_numbers<T: ArrowPrimitiveType<Native: Into<i128>>>(
         .iter()
         .map(|&number| number.into())
         .fold(0, |bits, number: i128| bits | (number ^ (number >> 127)));
-    Some(match i128::BITS - magnitudes.leading_zeros() {
+    Some(match magnitudes.cast_unsigned().bit_width() {
         ..8 => Arc::new(numbers.unary::<_, Int8Type>(|number| number.into() as i8)),
         8..16 => Arc::new(numbers.unary::<_, Int16Type>(|number| number.into() as i16)),
         16..32 => Arc::new(numbers.unary::<_, Int32Type>(|number| number.into() as i32)),

@@ -154,10 +154,10 @@ impl Source for MySql {
             .fold(sqlx::query(AssertSqlSafe(text)), |query, value| query.bind(value));
         let mut found = query.fetch(&mut self.connection);
         while let Some(row) = found.try_next().await? {
-            for column in 0..listed.len() {
-                match row.try_get_unchecked::<Option<&str>, _>(column)? {
+            for (position, column) in read.columns.iter().enumerate() {
+                match row.try_get_unchecked::<Option<&str>, _>(position)? {
                     Some(text)
-                        if read.columns[column].native.starts_with("float")
+                        if column.native.starts_with("float")
                             && let Ok(single) = text.parse::<f32>() =>
                     {
                         rows.text(&single.to_string())?

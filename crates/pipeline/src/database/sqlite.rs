@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::ValueRef;
 use rusqlite::{OpenFlags, params_from_iter};
 use shukei_model::{ColumnType, Connection, Zone};
 use tokio_util::sync::CancellationToken;
@@ -196,13 +196,13 @@ impl Destination for Sqlite {
         ))?;
         for _ in 0..rows.num_rows() {
             let values = cells.iter_mut().zip(export.columns).map(|(cells, (_, kind))| {
-                ToSqlOutput::Borrowed(match cells.next().flatten() {
+                match cells.next().flatten() {
                     // SQLite's own reading of a float may be off by its last bit.
                     Some(text) if *kind == ColumnType::Float => {
                         text.parse().map_or(ValueRef::Null, ValueRef::Real)
                     }
                     cell => cell.into(),
-                })
+                }
             });
             insert.execute(params_from_iter(values))?;
         }

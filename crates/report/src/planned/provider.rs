@@ -53,7 +53,7 @@ impl TableProvider for SnapshotTable {
     async fn scan(
         &self,
         state: &dyn Session,
-        projection: Option<&Vec<usize>>,
+        projection: Option<&[usize]>,
         _: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
@@ -71,7 +71,7 @@ impl TableProvider for SnapshotTable {
             FileGroup::new(self.files.clone()).split_files(state.config().target_partitions()),
         )
         .with_statistics(statistics)
-        .with_projection_indices(projection.cloned())?
+        .with_projection_indices(projection.map(Vec::from))?
         .with_limit(limit);
         Ok(DataSourceExec::from_data_source(config.build()))
     }

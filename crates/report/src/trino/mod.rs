@@ -154,7 +154,7 @@ impl Trino {
             .into_owned();
         let root =
             self.location.as_deref().map(|root| format!("{}/tables/", root.trim_end_matches('/')));
-        let root = root.unwrap_or_else(|| url.strip_suffix(name).unwrap_or(&url).to_owned());
+        let root = root.unwrap_or_else(|| url.trim_suffix(name).to_owned());
         // The name follows from the place, so two projects on one Trino never read each other's tables.
         let schema = format!("shukei_{}", &blake3::hash(root.as_bytes()).to_hex()[..16]);
         Place { catalog: self.catalog.clone(), schema, table: name.clone(), location: root + name }

@@ -219,7 +219,7 @@ impl Definition {
                 &encodings,
             )?),
             compression: choice("reportCompressType", &self.report_compress_type, &packings)?,
-            language: Some(language).filter(|_| format != Xml),
+            language: (format != Xml).then_some(language),
             header: Some(!flag("reportSkipColumnHeader", &self.report_skip_column_header)?),
             ..Default::default()
         })

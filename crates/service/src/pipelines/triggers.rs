@@ -1,6 +1,5 @@
 //! What the scheduler does for pipelines: their crons, and watching for their files.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -48,7 +47,7 @@ impl Service {
         }
     }
 
-    async fn keep_cron(&self, settings: &Settings, name: &str, pipeline: &Pipeline) -> Infallible {
+    async fn keep_cron(&self, settings: &Settings, name: &str, pipeline: &Pipeline) -> ! {
         loop {
             let next = self.fire_cron(settings, name, pipeline).await.unwrap_or_else(|error| {
                 tracing::error!(%error, pipeline = name, "a pipeline could not be started, and will be tried again");
@@ -98,8 +97,8 @@ impl Service {
         Ok(cron.next_after(now))
     }
 
-    async fn keep_watch(&self, name: &str, pipeline: &Pipeline) -> Infallible {
-        let Some(files) = &pipeline.trigger.files else { return std::future::pending().await };
+    async fn keep_watch(&self, name: &str, pipeline: &Pipeline) -> ! {
+        let Some(files) = &pipeline.trigger.files else { std::future::pending::<!>().await };
         let ((changed, mut changes), mut known) = (tokio::sync::watch::channel(()), None);
         loop {
             // Started afresh each time, since the folder may have been replaced.

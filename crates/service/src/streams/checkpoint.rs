@@ -148,8 +148,7 @@ impl Service {
             runner.outbox = vec![panes];
             let (mut object, state) =
                 (service.lake.storage().create(&object)?, runner.flow.save()?);
-            object
-                .write_all(&postcard::to_extend(&head, Vec::new()).map_err(StreamError::from)?)?;
+            object.write_all(&postcard::to_vec(&head).map_err(StreamError::from)?)?;
             object.write_all(&state)?;
             object.commit()?;
             Ok((state.len() as i64, runner.flow.cells() as i64, runner))

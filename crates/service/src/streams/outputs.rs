@@ -131,7 +131,7 @@ impl Service {
             .zip(panes.columns().iter().cloned());
         let mut lines = JsonLines(Vec::new());
         lines.write(&RecordBatch::try_from_iter(columns.chain(id))?)?;
-        let lines = String::from_utf8_lossy(&lines.0).into_owned();
+        let lines = String::from_utf8_lossy_owned(lines.0);
         let panes = ids.iter().zip(lines.lines());
         if let Some(topic) = &route.output.topic {
             let message = |(id, pane): (&String, &str)| Message {
@@ -230,7 +230,7 @@ impl Service {
         };
         let (what, deleted) = (
             format!("stream {}", runner.plan.name),
-            Some(&deleted).filter(|_| mode == LoadMode::Upsert),
+            (mode == LoadMode::Upsert).then_some(&deleted),
         );
         Ok(self
             .lake

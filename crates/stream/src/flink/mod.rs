@@ -58,7 +58,7 @@ impl Flink {
             .output()
             .map_err(|error| StreamError(format!("cannot run {}: {error}", program.display())))?;
         if !ran.status.success() {
-            let said = String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into_owned();
+            let said = String::from_utf8_lossy_owned([ran.stdout, ran.stderr].concat());
             let causes: Vec<_> = said.lines().filter(|line| !line.starts_with('\t')).collect();
             return Err(StreamError(format!("the Flink job failed:\n{}", causes.join("\n"))));
         }

@@ -102,7 +102,7 @@ fn int(bytes: &[u8]) -> i64 {
 
 /// Digits and places, from a count, a weight, a sign, a scale and digits in base 10,000.
 fn numeric(bytes: &[u8]) -> Option<(i128, i32)> {
-    let mut words = bytes.chunks_exact(2).map(int);
+    let mut words = bytes.as_chunks::<2>().0.iter().map(|word| int(word));
     let [count, weight, sign, scale] = [words.next()?, words.next()?, words.next()?, words.next()?];
     let places = 4 * (count - 1 - weight);
     // The last word may be padded beyond the scale, which could overflow a number that fits.
