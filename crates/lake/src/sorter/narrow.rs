@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, PrimitiveArray, UInt8Array};
-use arrow::compute::{cast, concat, take};
+use arrow::compute::{concat, take};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, Int8Type, Int16Type, Int32Type, Int64Type,
     UInt8Type,
@@ -64,18 +64,23 @@ pub(super) fn widen(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowE
             let texts = column.as_dictionary::<UInt8Type>();
             take(texts.values(), texts.keys(), None)
         }
-        // A cast would take the units for whole numbers.
-        (_, DataType::Decimal128(..)) => {
-            let units = cast(column, &DataType::Int32)?;
-            Ok(Arc::new(
-                units
-                    .as_primitive::<Int32Type>()
-                    .unary::<_, Decimal128Type>(i128::from)
-                    .with_data_type(to.clone()),
-            ))
-        }
-        _ => cast(column, to),
+        (_, DataType::Decimal128(..)) => Ok(widen_numbers::<Decimal128Type>(column, to)),
+        (_, DataType::Int64) => Ok(widen_numbers::<Int64Type>(column, to)),
+        (from, _) => Err(ArrowError::CastError(format!("{from} is no narrow {to}"))),
     }
+}
+
+/// A cast would take a decimal's units for whole numbers.
+fn widen_numbers<T: ArrowPrimitiveType<Native: From<i32>>>(
+    column: &ArrayRef,
+    to: &DataType,
+) -> ArrayRef {
+    let wide: PrimitiveArray<T> = match column.data_type() {
+        DataType::Int8 => column.as_primitive::<Int8Type>().unary(|it| i32::from(it).into()),
+        DataType::Int16 => column.as_primitive::<Int16Type>().unary(|it| i32::from(it).into()),
+        _ => column.as_primitive::<Int32Type>().unary(Into::into),
+    };
+    Arc::new(wide.with_data_type(to.clone()))
 }
 
 #[cfg(test)]
