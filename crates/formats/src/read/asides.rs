@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::{LazyLock, OnceLock};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 use shukei_model::DecimalMark;
 
 use super::grid::{Grid, Row, is_absent_value};
@@ -65,7 +65,10 @@ const TOTAL_WORDS: [&str; 18] = [
 ];
 /// Every label holds one of these.
 static LABEL_PARTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    AhoCorasick::new(["ota", "OTA", "esamt", "ESAMT", "umme", "計", "计", "합계"])
+    // Only this kind of match is searched for with vector instructions.
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .build(["ota", "OTA", "esamt", "ESAMT", "umme", "計", "计", "합계"])
         .expect("a few short words fit")
 });
 

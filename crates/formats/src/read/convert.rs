@@ -41,6 +41,8 @@ pub(super) struct Converter<'a> {
     faults: BTreeMap<usize, Unreadable>,
     /// By column, the currency that its values have been written in.
     currencies: BTreeMap<usize, String>,
+    /// A column of the table keeps currencies apart.
+    names_currency: bool,
 }
 
 impl<'a> Converter<'a> {
@@ -55,6 +57,11 @@ impl<'a> Converter<'a> {
             schema: table_schema(options.table),
             faults: BTreeMap::new(),
             currencies: BTreeMap::new(),
+            names_currency: options
+                .table
+                .columns
+                .keys()
+                .any(|name| ["currenc", "währung", "通貨"].iter().any(|word| name.contains(word))),
         }
     }
 
@@ -87,10 +94,7 @@ impl<'a> Converter<'a> {
         let (name, column) = table.columns.get_index(index).expect("a column of the table");
         let (spelling, zone) = (&self.spelling, self.options.zone);
         let mut rounded = 0;
-        let names_currency = table
-            .columns
-            .keys()
-            .any(|name| ["currenc", "währung", "通貨"].iter().any(|word| name.contains(word)));
+        let names_currency = self.names_currency;
         let currencies = &mut self.currencies;
         let mut one_currency = |text: &str| match number::currency(text).filter(|_| !names_currency)
         {

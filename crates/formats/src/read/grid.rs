@@ -2,7 +2,7 @@
 
 /// Sized so that a block stays in the processor's cache while its columns are converted.
 pub const BLOCK_ROWS: usize = 4096;
-const BYTES: usize = 1 << 20;
+const BYTES: usize = 1 << 18;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Cell<'a> {

@@ -17,7 +17,8 @@ use crate::slots::Slots;
 use crate::sorter::Sorter;
 use crate::{Result, Snapshot};
 
-/// Long texts make a block larger than its columns' types say.
+/// Wide rows make a block shorter, and long texts make it larger than its columns' types say.
+const FEWEST_BLOCKS_AHEAD: usize = 24;
 const MOST_BLOCKS_AHEAD: usize = 128;
 
 /// Where a load's rows gather.
@@ -89,7 +90,8 @@ impl Staging<'_> {
             max_bad_rows: load.options.max_bad_rows,
             has_spare_core: load.inputs.len() < rayon::current_num_threads(),
         };
-        let blocks_ahead = (sorter.piece_rows() / read::BLOCK_ROWS).min(MOST_BLOCKS_AHEAD);
+        let blocks_ahead =
+            (sorter.piece_rows() / read::BLOCK_ROWS).clamp(FEWEST_BLOCKS_AHEAD, MOST_BLOCKS_AHEAD);
         let summary = read_into(input, options, blocks_ahead, &mut push)?;
         feed.flush()?;
         Ok((summary, slots, Notes::new()))

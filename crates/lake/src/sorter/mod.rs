@@ -26,6 +26,9 @@ use shukei_columns::{Ordinals, sorted_order};
 
 use crate::Result;
 
+/// Fewer are put in order sooner than other threads wake.
+const SHARED_SORT_ROWS: usize = 1 << 15;
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Budget {
     /// Of a piece, and of a partition. Each core holds about two at a time.
@@ -307,7 +310,7 @@ fn sort_with(
     schema: &SchemaRef,
     batches: Vec<RecordBatch>,
     key: &[usize],
-    arrange: impl Fn(usize, ArrayRef, &UInt32Array) -> Result<ArrayRef>,
+    arrange: impl Fn(usize, ArrayRef, &UInt32Array) -> Result<ArrayRef> + Sync,
 ) -> Result<RecordBatch> {
     let rows = batches.iter().map(RecordBatch::num_rows).sum();
     let mut columns: Vec<Vec<ArrayRef>> = (0..schema.fields().len())
@@ -321,13 +324,20 @@ fn sort_with(
     }
     let order = UInt32Array::from(sorted_order(&ordinals, rows));
     drop(ordinals);
-    let mut sorted = Vec::new();
-    for ((pieces, field), position) in columns.into_iter().zip(schema.fields()).zip(0..) {
+    let sorted = |(position, pieces): (usize, Vec<ArrayRef>)| {
+        let field = schema.field(position);
         let column = narrow::joined(&pieces, field.data_type())?;
         drop(pieces);
-        sorted.push((field.name(), arrange(position, column, &order)?, true));
-    }
-    Ok(RecordBatch::try_from_iter_with_nullable(sorted)?)
+        Ok((field.name(), arrange(position, column, &order)?, true))
+    };
+    // A thread of the pool that waited for another would take up a second piece meanwhile.
+    let sorted: Result<Vec<_>> = match rayon::current_thread_index() {
+        None if rows >= SHARED_SORT_ROWS => {
+            columns.into_par_iter().enumerate().map(sorted).collect()
+        }
+        _ => columns.into_iter().enumerate().map(sorted).collect(),
+    };
+    Ok(RecordBatch::try_from_iter_with_nullable(sorted?)?)
 }
 
 #[cfg(test)]
