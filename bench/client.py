@@ -82,6 +82,11 @@ class Balancer(Api):
         threading.Thread(target=self.watch, daemon=True).start()
         until("the API to be ready", lambda: self.ready == ports)
 
+    def add(self, port: int) -> None:
+        """Returns once it is in use, which is when a process that it replaces may be stopped."""
+        self.ports.append(port)
+        until("the new API to be ready", lambda: port in self.ready)
+
     def close(self) -> None:
         self.closed.set()
 

@@ -140,9 +140,9 @@ class Stage:
         self.scheduler = self.cluster.serve("scheduler", host="new-scheduler")
         for place, old in enumerate(self.apis):
             old.stop()
+            self.balancer.ports.remove(old.port)
             self.apis[place] = self.api(f"new-{old.host}")
-            self.balancer.ports[place] = self.apis[place].port
-            until("the new API to be ready", lambda: self.balancer.ready == self.balancer.ports)
+            self.balancer.add(self.apis[place].port)
 
 
 FAULTS = [

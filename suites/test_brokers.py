@@ -492,9 +492,10 @@ def test_moving_to_the_next_broker_under_traffic_loses_nothing(site):
 
     def replace(processes, name, **own):
         successors = generation(name, **own)
-        balancer.ports.append(successors[0].port)
+        balancer.add(successors[0].port)
         for process in processes:
             process.stop()
+        balancer.ports.remove(processes[0].port)
         return successors
 
     processes = generation("old")
