@@ -171,7 +171,7 @@ def test_deltalake_follows_compaction_and_checkpoints_and_may_append(loaded):
         load_texts(loaded, [["2026-09-03", str(number), "x", "1"]], f"{number}.csv")
     folder = loaded.folder / ".shukei" / "tables" / "t"
     assert list((folder / "_delta_log").glob("*.checkpoint.parquet"))
-    rows = DeltaTable(folder).to_pyarrow_table()
+    rows = DeltaTable(folder).to_pyarrow_dataset().to_table()
     assert rows.num_rows == 14
 
     write_deltalake(folder, rows.sort_by([("day", "descending")]), mode="append")

@@ -4,6 +4,7 @@ import csv
 import json
 from decimal import Decimal
 
+import pyarrow.compute
 import pytest
 from deltalake import DeltaTable
 
@@ -60,7 +61,8 @@ def lines(rows):
 
 
 def delta_rows(project, table):
-    return DeltaTable(project.folder / ".shukei" / "tables" / table).to_pyarrow_table().to_pylist()
+    stored = DeltaTable(project.folder / ".shukei" / "tables" / table)
+    return stored.to_pyarrow_dataset().to_table().to_pylist()
 
 
 @pytest.fixture
@@ -156,10 +158,10 @@ def test_deltalake_sees_the_same_rows_as_the_file(microsoft, data):
 
 
 def test_deltalake_filters_timestamps_rightly(bandit):
-    table = DeltaTable(bandit.folder / ".shukei" / "tables" / "log")
+    table = DeltaTable(bandit.folder / ".shukei" / "tables" / "log").to_pyarrow_dataset()
     latest = max(row["timestamp"] for row in delta_rows(bandit, "log"))
-    assert table.to_pyarrow_table(filters=[("timestamp", ">=", latest)]).num_rows == 1
-    assert table.to_pyarrow_table().num_rows == 10_000
+    assert table.to_table(filter=pyarrow.compute.field("timestamp") >= latest).num_rows == 1
+    assert table.to_table().num_rows == 10_000
 
 
 def test_csv_spectrum(project, data):

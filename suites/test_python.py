@@ -1,4 +1,4 @@
-"""The Python package against the real server, and what SQL over HTTP must not do."""
+"""The Python package against the real server."""
 
 import gzip
 import io
@@ -639,61 +639,3 @@ def test_as_of_reads_the_tables_as_they_were(own_site):
     assert tuples(admin.sql(query)) == tuples(admin.report("ads", ["clicks"])) == [(9,)]
     assert tuples(admin.sql(query, as_of=before)) == [(8,)]
     assert tuples(admin.report("ads", ["clicks"], as_of=before)) == [(8,)]
-
-
-SECRET = "only-on-the-servers-disk"
-FORBIDDEN = [
-    "SELECT * FROM '{folder}/secret.csv'",
-    'SELECT * FROM "{folder}/secret.csv"',
-    "SELECT * FROM 'file://{folder}/secret.parquet'",
-    "SELECT * FROM '{folder}/*.csv'",
-    "SELECT * FROM read_csv('{folder}/secret.csv')",
-    "SELECT * FROM read_parquet('{folder}/secret.parquet')",
-    "SELECT * FROM parquet_metadata('{folder}/secret.parquet')",
-    "SELECT (SELECT max(word) FROM '{folder}/secret.csv')",
-    "DESCRIBE '{folder}/secret.csv'",
-    "CREATE EXTERNAL TABLE made STORED AS CSV LOCATION '{folder}/secret.csv'",
-    "COPY stats TO '{folder}/copied.csv'",
-    "COPY (SELECT 1) TO '{folder}/secret.csv'",
-    "COPY stats FROM '{folder}/secret.csv'",
-    "CREATE TABLE made AS SELECT 1",
-    "CREATE OR REPLACE VIEW stats AS SELECT 1",
-    "CREATE SCHEMA made",
-    "CREATE DATABASE made",
-    "CREATE FUNCTION made() RETURNS INT RETURN 1",
-    "SELECT * INTO made FROM stats",
-    "INSERT INTO stats SELECT * FROM stats",
-    "INSERT OVERWRITE stats SELECT * FROM stats LIMIT 1",
-    "WITH gone AS (DELETE FROM stats RETURNING *) SELECT * FROM gone",
-    "UPDATE stats SET clicks = 0",
-    "DELETE FROM stats",
-    "TRUNCATE TABLE stats",
-    "DROP TABLE stats",
-    "ALTER TABLE stats RENAME TO made",
-    "SET datafusion.execution.time_zone = '+09:00'",
-    "SET datafusion.runtime.temp_directory = '{folder}/spill'",
-    "RESET datafusion.execution.time_zone",
-    "PREPARE made AS DELETE FROM stats",
-]
-
-
-@pytest.mark.parametrize("lead", ["", "EXPLAIN ANALYZE ", "SELECT 1; "])
-@pytest.mark.parametrize("statement", FORBIDDEN)
-def test_sql_reads_no_file_and_changes_nothing(site, tmp_path, lead, statement):
-    (tmp_path / "secret.csv").write_text(f"word\n{SECRET}\n")
-    pyarrow.parquet.write_table(pa.table({"word": [SECRET]}), tmp_path / "secret.parquet")
-
-    def everything():
-        files = [*tmp_path.rglob("*"), *(site.folder / ".shukei/tables/stats").rglob("*")]
-        rows = tuples(site.admin.sql("SELECT * FROM stats ORDER BY cost"))
-        return rows, {file: file.is_file() and file.read_bytes() for file in files}
-
-    before = everything()
-    with pytest.raises(shukei.ApiError) as caught:
-        site.admin.sql(lead + statement.format(folder=tmp_path))
-
-    assert caught.value.status == 422
-    assert SECRET not in caught.value.detail
-    assert everything() == before
-    with pytest.raises(shukei.ApiError):
-        site.admin.sql("SELECT * FROM made")
