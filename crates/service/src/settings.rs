@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use notify::{RecursiveMode, Watcher};
+use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use shukei_db::Topic;
 use shukei_deliver::{DeliveryError, Mailer, WebhookSender};
 use shukei_model::Project;
@@ -115,15 +115,16 @@ impl Service {
     pub(crate) async fn follow_edits(&self) -> Result<()> {
         let (edited, mut edits) = tokio::sync::watch::channel(());
         // The folder is watched, since editors and deployments replace the file or a link to it.
-        let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+        let on_change = move |event: notify::Result<notify::Event>| {
             let is_ours = |path: &std::path::PathBuf| {
                 path.ends_with(Project::FILE_NAME) || path.ends_with("..data")
             };
-            if event.is_ok_and(|event| !event.kind.is_access() && event.paths.iter().any(is_ours)) {
+            if event.is_ok_and(|event| event.paths.iter().any(is_ours)) {
                 edited.send_replace(());
             }
-        });
-        let watching = watcher.and_then(|mut watcher| {
+        };
+        let changes = Config::default().with_event_kinds(EventKindMask::CORE);
+        let watching = RecommendedWatcher::new(on_change, changes).and_then(|mut watcher| {
             watcher.watch(&self.folder, RecursiveMode::NonRecursive).map(|()| watcher)
         });
         let _watcher = watching.map_err(|error| {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use notify::{RecommendedWatcher, RecursiveMode, Watcher};
+use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
 
 use crate::topics::Topics;
@@ -68,12 +68,20 @@ impl Signals {
     pub fn watch(&self) -> Result<()> {
         let start = || -> notify::Result<RecommendedWatcher> {
             let channels = self.channels.clone();
-            let mut watcher =
-                notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-                    if !event.is_ok_and(|event| event.kind.is_access()) {
-                        channels.iter().for_each(Channel::look);
-                    }
-                })?;
+            let look = move |event: notify::Result<Event>| {
+                // An error or an overflow names no file, and may stand for any.
+                let named = event.ok().and_then(|event| {
+                    channels.iter().position(|channel| {
+matches!(&*event.paths, [only] if only.file_name() == channel.path.file_name())
+})
+                });
+                named
+                    .map_or(&*channels, |only| &channels[only..=only])
+                    .iter()
+                    .for_each(Channel::look);
+            };
+            let changes = Config::default().with_event_kinds(EventKindMask::CORE);
+            let mut watcher = RecommendedWatcher::new(look, changes)?;
             watcher.watch(&self.folder, RecursiveMode::NonRecursive).map(|()| watcher)
         };
         let watcher = self.watcher.get_or_init(|| {
