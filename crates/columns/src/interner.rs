@@ -224,7 +224,7 @@ impl Interner {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn number_code<K: Copy + Hash + Eq + Into<i128>>(
     codes: &mut HashMap<K, u32, RandomState>,
     values: &mut Vec<i128>,
@@ -232,11 +232,18 @@ fn number_code<K: Copy + Hash + Eq + Into<i128>>(
 ) -> u32 {
     match codes.get(&value) {
         Some(&code) => code,
-        None => {
-            values.push(value.into());
-            *codes.entry(value).or_insert(values.len() as u32 - 1)
-        }
+        None => new_code(codes, values, value),
     }
+}
+
+#[inline(never)]
+fn new_code<K: Copy + Hash + Eq + Into<i128>>(
+    codes: &mut HashMap<K, u32, RandomState>,
+    values: &mut Vec<i128>,
+    value: K,
+) -> u32 {
+    values.push(value.into());
+    *codes.entry(value).or_insert(values.len() as u32 - 1)
 }
 
 fn text_of<'a>(text: &'a str, ends: &[i128], code: u32) -> &'a str {

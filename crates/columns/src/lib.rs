@@ -1,9 +1,10 @@
-//! Dense codes and sort orders for Arrow columns. Loading and reporting both turn values into
+//! Dense codes and sorting for Arrow columns. Loading and reporting both turn values into
 //! small integers first, and then group and sort those.
 
 mod interner;
 mod key_index;
 mod order;
+pub mod sorter;
 
 pub use interner::Interner;
 pub use key_index::KeyIndex;

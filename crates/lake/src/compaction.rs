@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rayon::prelude::*;
+use shukei_columns::sorter::{Budget, SortKey, Sorter};
 use shukei_model::Table;
 
 use crate::commit::Change;
-use crate::sorter::{Budget, Sorter};
 use crate::writer::NewFiles;
 use crate::{DataFile, Lake, Result, Snapshot};
 
@@ -41,16 +41,17 @@ impl Lake {
             crate::data_file::leading_column(&snapshot.table)
                 .and_then(|name| added.schema.index_of(name).ok()),
         );
+        let order = SortKey::ascending(&order);
         let sorter =
             Sorter::new(added.schema.clone(), order, false, self.scratch(), Budget::default())?;
-        removed.par_iter().enumerate().try_for_each(|(rank, file)| {
+        removed.par_iter().enumerate().try_for_each(|(rank, file)| -> Result<()> {
             let mut feed = sorter.feed(rank, |piece| added.count(piece, -1));
-            file.open(&self.storage)?
-                .read(&added.schema, None)?
-                .try_for_each(|rows| feed.push(rows?))?;
-            feed.flush()
+            for rows in file.open(&self.storage)?.read(&added.schema, None)? {
+                feed.push(rows?)?;
+            }
+            Ok(feed.flush()?)
         })?;
-        sorter.finish(|number, rows| added.write(added.run(), number, &rows))?;
+        sorter.finish()?.map(|number, rows| added.write(added.run(), number, &rows))?;
         let mut ledger = snapshot.ledger.clone();
         ledger.definition.columns.clone_from(&added.definition.columns);
         self.commit(Change {

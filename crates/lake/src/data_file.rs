@@ -97,13 +97,18 @@ impl DataFile {
         }
     }
 
-    pub(crate) fn open(&self, storage: &Storage) -> Result<OpenFile<'_>> {
-        let bytes =
-            FileBytes { object: storage.open_immutable(&self.object, self.size)?, size: self.size };
+    /// With its footer known, the file itself is left alone until rows are read.
+    pub(crate) fn open<'a>(&'a self, storage: &'a Storage) -> Result<OpenFile<'a>> {
+        let bytes = OnceLock::new();
         if self.footer.get().is_none() {
-            let _ = self.footer.set(Footer::read(&bytes)?);
+            let opened = self.bytes(storage)?;
+            let _ = self.footer.set(Footer::read(bytes.get_or_init(|| opened))?);
         }
-        Ok(OpenFile { bytes, footer: self.footer.wait() })
+        Ok(OpenFile { file: self, storage, bytes, footer: self.footer.wait() })
+    }
+
+    fn bytes(&self, storage: &Storage) -> Result<FileBytes> {
+        Ok(FileBytes { object: storage.open_immutable(&self.object, self.size)?, size: self.size })
     }
 }
 
@@ -126,7 +131,9 @@ impl Footer {
 }
 
 pub(crate) struct OpenFile<'a> {
-    bytes: FileBytes,
+    file: &'a DataFile,
+    storage: &'a Storage,
+    bytes: OnceLock<FileBytes>,
     pub footer: &'a Footer,
 }
 
@@ -137,10 +144,13 @@ impl OpenFile<'_> {
         wanted: &SchemaRef,
         part: Option<(usize, RowSelection)>,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        if self.bytes.get().is_none() {
+            let _ = self.bytes.set(self.file.bytes(self.storage)?);
+        }
         let stored = self.footer.metadata.schema();
         let present = wanted.fields().iter().filter_map(|field| stored.index_of(field.name()).ok());
         let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            self.bytes.clone(),
+            self.bytes.wait().clone(),
             self.footer.metadata.clone(),
         )
         .with_projection(ProjectionMask::roots(self.footer.metadata.parquet_schema(), present))

@@ -15,11 +15,11 @@ use arrow::compute::{partition, take_record_batch};
 use arrow::datatypes::{DataType, Date32Type, Field, Schema, SchemaRef, TimestampMicrosecondType};
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use shukei_columns::sorter::{Budget, SortKey, Sorter};
 use shukei_model::{ColumnType, LoadMode, Table, date_of_day};
 use shukei_storage::Storage;
 
 use crate::load::{Push, Write};
-use crate::sorter::{Budget, Sorter};
 use crate::{DataFile, Lake, LakeError, Result, Snapshot};
 
 /// The history's note of the last version that it holds.
@@ -171,13 +171,13 @@ impl Lake {
             .into_iter()
             .map(|name| schema.index_of(name))
             .collect::<Result<Vec<_>, _>>()?;
-        let sorter =
-            Sorter::new(schema.clone(), key.clone(), true, self.scratch(), Budget::default())?;
+        let by_key = SortKey::ascending(&key);
+        let sorter = Sorter::new(schema.clone(), by_key, true, self.scratch(), Budget::default())?;
         let mut feed = sorter.feed(0, |_| {});
-        sources.iter().try_for_each(|source| read(source, &mut |rows| feed.push(rows)))?;
+        sources.iter().try_for_each(|source| read(source, &mut |rows| Ok(feed.push(rows)?)))?;
         feed.flush()?;
         let push = Mutex::new(push);
-        let finished = sorter.finish(|_, rows| {
+        let finished = sorter.finish()?.map(|_, rows| {
             let chosen = choose(&rows, partition(rows.project(&key)?.columns())?.ranges())?;
             push.lock()(chosen)
         });

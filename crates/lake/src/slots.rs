@@ -8,7 +8,7 @@ use arrow::datatypes::{Date32Type, TimestampMicrosecondType};
 use shukei_model::{Days, Table, Zone, date_of_day, day_number};
 use smallvec::SmallVec;
 
-use crate::scan::time_bounds;
+use crate::selection::time_bounds;
 use crate::{AccountId, Selection};
 
 /// The first and last day of a period, or a day twice.

@@ -8,7 +8,7 @@ use shukei_lake::{Lake, Selection};
 use shukei_model::EngineName;
 use tokio_util::sync::CancellationToken;
 
-use crate::fast::{self, Limits, Lookups};
+use crate::fast::{self, Limits, Lookups, Overflow};
 use crate::planned::{Planner, Queries, Query, QueryResult};
 use crate::tables::inputs_of;
 use crate::trino::Declined;
@@ -16,7 +16,7 @@ use crate::{Catalog, Plan, ReportError, Result, Tables, Trino, periods};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Route {
-    /// The fast path. What is too large for it goes to Trino if there is one, and else to DataFusion.
+    /// The fast path. What is too large for memory goes to Trino if there is one, and else spills.
     #[default]
     Auto,
     /// Everything that the engine can compute exactly. If Trino fails, so does the report.
@@ -24,6 +24,8 @@ pub enum Route {
     DataFusion,
     /// The fast path, with even the smallest report divided between threads.
     Threads,
+    /// Every report spills, after a handful of groups.
+    Overflow,
 }
 
 /// Its calls block, so they belong on threads of their own.
@@ -44,7 +46,7 @@ pub struct Answer<'a> {
 
 enum Rows<'a> {
     Grouped(fast::Grouped<'a>),
-    Planned(&'a Engine),
+    Large(&'a Engine),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -57,7 +59,7 @@ pub struct Written {
 impl Answer<'_> {
     /// Whether it is still to be computed, as a stream of any length.
     pub fn is_large(&self) -> bool {
-        matches!(self.rows, Rows::Planned(_))
+        matches!(self.rows, Rows::Large(_))
     }
 
     /// After an error the sink holds a fragment. `abandon` cancels a query on another engine.
@@ -66,7 +68,7 @@ impl Answer<'_> {
             Rows::Grouped(grouped) => {
                 Written { rows: grouped.write(sink)?, engine: EngineName::Embedded }
             }
-            Rows::Planned(engine) => engine.write_planned(self.plan, self.tables, sink, abandon)?,
+            Rows::Large(engine) => engine.write_large(self.plan, self.tables, sink, abandon)?,
         };
         let plan = self.plan;
         if plan.output.is_ly_style && plan.total_label.is_some() && written.rows == 0 {
@@ -142,7 +144,7 @@ impl Engine {
         indexes.retain(|&index| {
             periods::check(plans[index], &tables).map_err(|error| each(index, Err(error))).is_ok()
         });
-        let mut planned: Vec<usize> =
+        let mut large: Vec<usize> =
             indexes.extract_if(.., |index| self.skips_fast_path(plans[*index], &tables)).collect();
         let mut fast_path = |indexes: Vec<usize>, limits| {
             let members = indexes.into_iter().map(|index| (index, plans[index])).collect();
@@ -158,27 +160,31 @@ impl Engine {
         if indexes.len() > 1 {
             indexes = fast_path(indexes, Limits::SHARED);
         }
-        let alone = if self.route == Route::Threads {
-            Limits::ALONE.always_divided()
-        } else {
-            Limits::ALONE
-        };
-        planned.extend(indexes.into_iter().flat_map(|index| fast_path(vec![index], alone)));
-        for index in planned {
+        large.extend(indexes.into_iter().flat_map(|index| fast_path(vec![index], self.limits())));
+        for index in large {
             each(
                 index,
-                Ok(Answer { tables: &tables, plan: plans[index], rows: Rows::Planned(self) }),
+                Ok(Answer { tables: &tables, plan: plans[index], rows: Rows::Large(self) }),
             );
         }
     }
 
+    /// Of a report that runs alone.
+    fn limits(&self) -> Limits {
+        match self.route {
+            Route::Threads => Limits::ALWAYS_DIVIDED,
+            Route::Overflow => Limits::ALWAYS_FULL,
+            _ => Limits::ALONE,
+        }
+    }
+
     fn skips_fast_path(&self, plan: &Plan, tables: &Tables) -> bool {
-        matches!(self.route, Route::DataFusion | Route::Only(EngineName::Trino))
+        matches!(self.route, Route::DataFusion | Route::Overflow | Route::Only(EngineName::Trino))
             || self.trino.as_ref().is_some_and(|trino| trino.suits(plan, tables))
     }
 
     /// What Trino declines is computed here, from the same versions.
-    fn write_planned(
+    fn write_large(
         &self,
         plan: &Plan,
         tables: &Tables,
@@ -186,14 +192,17 @@ impl Engine {
         abandon: &CancellationToken,
     ) -> Result<Written> {
         let queries = Queries::new(&self.planner, plan, tables)?;
-        let (mut groupings, mut engine) = (queries.groupings()?, EngineName::Embedded);
+        let groupings = queries.groupings()?;
         let remote = self
             .trino
             .as_ref()
             .map(|trino| trino.group(&groupings, (plan, tables), self.lake.scratch(), abandon));
         match remote {
             None => {}
-            Some(Ok(results)) => (groupings, engine) = (results, EngineName::Trino),
+            Some(Ok(results)) => {
+                let rows = self.planner.write(&queries, results, sink)?;
+                return Ok(Written { rows, engine: EngineName::Trino });
+            }
             Some(Err(Declined::Inexact(what))) => {
                 tracing::info!(what, "Trino cannot compute a report exactly, so it runs embedded");
             }
@@ -204,7 +213,17 @@ impl Engine {
             }
             Some(Err(Declined::Failed(error))) => return Err(error),
         }
-        Ok(Written { rows: self.planner.write(&queries, groupings, sink)?, engine })
+        let overflow = match self.route {
+            Route::DataFusion => None,
+            _ => {
+                Overflow::gather((plan, tables), &self.lookups, self.lake.scratch(), self.limits())?
+            }
+        };
+        let rows = match overflow {
+            Some(overflow) => overflow.write(sink)?,
+            None => self.planner.write(&queries, groupings, sink)?,
+        };
+        Ok(Written { rows, engine: EngineName::Embedded })
     }
 
     /// Plans read-only SQL over the project's tables.

@@ -36,7 +36,10 @@ impl From<std::io::Error> for ReportError {
 
 impl From<arrow::error::ArrowError> for ReportError {
     fn from(error: arrow::error::ArrowError) -> Self {
-        DataFusionError::from(error).into()
+        match error {
+            arrow::error::ArrowError::IoError(_, cause) => cause.into(),
+            error => DataFusionError::from(error).into(),
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Request → plan → rows.
 //!
 //! A [`Plan`] is a request checked against its dataset. The [`Engine`] answers many plans with one
-//! scan, on the fast path, and gives a report that is too large for that to DataFusion or Trino. All work
-//! from the same plan and the same compiled expressions.
+//! scan, on the fast path, which spills a large report's sums. Any other large report goes to
+//! DataFusion or Trino. All work from the same plan and the same compiled expressions.
 
 mod catalog;
 mod engine;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use shukei_expr::{Dataset, Field};
+use shukei_expr::{Dataset, Field, Kernel};
 use shukei_formats::write::{Heading, WriteOptions};
 use shukei_lake::{AccountId, Whose};
 use shukei_model::{Days, Invalid, ReportRequest, Shift, Zone};
@@ -246,6 +246,11 @@ impl Plan {
                 .is_some_and(|time| table.key.contains(time) && !table.has_timestamps())
         });
         self.dataset.facts.iter().filter(|table| table.range_column().is_some()).chain(by_day)
+    }
+
+    /// How each of its aggregates is computed.
+    pub(crate) fn kernels(&self) -> impl Iterator<Item = &Kernel> {
+        self.aggregates.iter().map(|&aggregate| &self.dataset.aggregates[aggregate].kernel)
     }
 
     /// The report's range, then any that it is compared with.

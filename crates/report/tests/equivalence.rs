@@ -123,6 +123,7 @@ struct World {
     fast: Engine,
     planned: Engine,
     divided: Engine,
+    overflowing: Engine,
     lake: Arc<Lake>,
     _keep: (tempfile::TempDir, tokio::runtime::Runtime),
 }
@@ -199,6 +200,7 @@ fn world(rng: &mut StdRng) -> World {
         fast: Engine::new(lake.clone(), None, Route::Auto),
         planned: Engine::new(lake.clone(), None, Route::DataFusion),
         divided: Engine::new(lake.clone(), None, Route::Threads),
+        overflowing: Engine::new(lake.clone(), None, Route::Overflow),
         lake,
         _keep: (folder, runtime),
     }
@@ -208,14 +210,19 @@ fn request(rng: &mut StdRng) -> (ReportRequest, Scope) {
     let (dimensions, metrics, filters) =
         (rng.random_range(0..4), rng.random_range(1..4), rng.random_range(0..3));
     let mut fields: Vec<&str> = DIMENSIONS.sample(rng, dimensions).map(|field| field.0).collect();
-    fields.extend(METRICS.sample(rng, metrics).map(|field| field.0));
+    // Only a report of sums and counts can overflow, so many have nothing else.
+    let is_additive = rng.random_ratio(1, 3);
+    let offered = Vec::from_iter(METRICS.map(|metric| metric.0).into_iter().filter(|name| {
+        !is_additive || ["rows", "clicks", "cost", "phone_clicks", "cpc", "mean"].contains(name)
+    }));
+    fields.extend(offered.sample(rng, metrics));
     fields.shuffle(rng);
     let filters: Vec<_> = FILTERS
         .sample(rng, filters)
         .map(|(field, op, values, _)| json!({"field": field, "op": op, "values": values}))
         .collect();
     let sort =
-        [format!("-{}", fields.choose(rng).unwrap()), METRICS.choose(rng).unwrap().0.to_owned()];
+        [format!("-{}", fields.choose(rng).unwrap()), offered.choose(rng).unwrap().to_string()];
     let first = rng.random_range(-3..23);
     let days = Days { from: day(first), to: day(first + rng.random_range(0..12)) };
     let request = json!({
@@ -325,6 +332,7 @@ fn check(seed: u64) {
         assert_eq!(together, answers(&world.fast, &[plan], false)[0], "alone, {context}");
         assert_eq!(together, answers(&world.divided, &[plan], false)[0], "divided, {context}");
         assert_eq!(together, answers(&world.planned, &[plan], true)[0], "planned, {context}");
+        assert_eq!(together, answers(&world.overflowing, &[plan], true)[0], "spilled, {context}");
         if request.dataset == "stats" && request.compare.is_none() && !request.totals {
             let result = world
                 .fast

@@ -1,7 +1,7 @@
 //! A block of rows as text cells, in one allocation.
 
 /// Sized so that a block stays in the processor's cache while its columns are converted.
-pub const BLOCK_ROWS: usize = 4096;
+pub(super) const BLOCK_ROWS: usize = 4096;
 const BYTES: usize = 1 << 18;
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -30,7 +30,6 @@ use std::fmt;
 
 use arrow::array::RecordBatch;
 pub use events::events;
-pub use grid::BLOCK_ROWS;
 pub use input::Input;
 pub use number::plain_decimal;
 pub use profile::{ColumnProfile, FileProfile, profile};

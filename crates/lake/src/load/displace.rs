@@ -8,6 +8,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{Int32Type, SchemaRef};
 use rayon::prelude::*;
+use shukei_columns::sorter::{SortKey, Sorter, sort};
 use shukei_model::LoadMode;
 
 use super::Load;
@@ -15,7 +16,6 @@ use super::admission::Admission;
 use super::new_keys::{Held, NewKeys};
 use crate::ledger::SOURCE_COLUMN;
 use crate::slots::{Slots, Span, days_of, each_stretch};
-use crate::sorter::Sorter;
 use crate::writer::NewFiles;
 use crate::{AccountId, DataFile, LakeError, Result, Selection};
 
@@ -125,7 +125,7 @@ pub(super) fn stored_rows(
         feed.flush()?;
         let mut staying = concat_batches(&added.schema, &staying)?;
         if file.layout.accounts.is_none() {
-            staying = crate::sorter::sort(&added.schema, vec![staying], &added.order())?;
+            staying = sort(&added.schema, vec![staying], &SortKey::ascending(&added.order()))?;
         }
         added.write(file.layout.run, number, &staying)?;
         Ok(Some((file.clone(), going as u64)))

@@ -18,13 +18,13 @@ use new_keys::NewKeys;
 use overlap::Overlaps;
 use rayon::prelude::*;
 pub use rows::{Notes, Push, Write};
+use shukei_columns::sorter::{Budget, SortKey, Sorter, sort};
 use shukei_formats::read::{Input, ReadSummary};
 use shukei_model::{Invalid, LoadMode, OnChange, Table, Zone};
 use staging::Staging;
 
 use crate::commit::Change;
 use crate::slots::Slots;
-use crate::sorter::{self, Budget, Sorter};
 use crate::writer::NewFiles;
 use crate::{Lake, LakeError, Result, Snapshot};
 
@@ -137,7 +137,8 @@ impl Lake {
         let added = NewFiles::new(base, admission.mode != Some(LoadMode::Replace));
         let key = keys::sort_key(table, &admission.key(table), &added.order());
         let staged_schema = staged_schema(&added.schema, table);
-        let sort_key = if key.is_empty() { added.order() } else { key.clone() };
+        let stored_order = SortKey::ascending(&added.order());
+        let sort_key = if key.is_empty() { stored_order.clone() } else { SortKey::ascending(&key) };
         let sorter = Sorter::new(
             staged_schema.clone(),
             sort_key,
@@ -181,14 +182,14 @@ impl Lake {
 
         let looks_for_overlap = key.is_empty() && !load.options.parts && superseded.is_empty();
         let overlaps = Overlaps::new(load, admission, &file_slots, looks_for_overlap);
-        let tallies = sorter.finish(|number, mut rows| {
+        let tallies = sorter.finish()?.map(|number, mut rows| {
             let mut tally = keys::Tally { new_kept: rows.num_rows() as u64, ..Default::default() };
             load.progress.written.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
             if !key.is_empty() {
                 (rows, tally) = keys::one_row_a_key(&rows, &key, table, admission)?;
                 rows = rows.project(&(0..added.schema.fields().len()).collect::<Vec<_>>())?;
                 if !key.starts_with(&added.order()) {
-                    rows = sorter::sort(&added.schema, vec![rows], &added.order())?;
+                    rows = sort(&added.schema, vec![rows], &stored_order)?;
                 }
             }
             overlaps.observe(&rows)?;

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, new_null_array};
 use arrow::datatypes::SchemaRef;
+use shukei_columns::sorter::Sorter;
 use shukei_formats::read::{self, Input, ReadOptions, ReadSummary, Rows};
 
 use super::admission::{Admitted, Content};
@@ -14,12 +15,11 @@ use super::rows::check_required;
 use super::{DELETION, LINE_COLUMN, Load, Notes};
 use crate::ledger::SOURCE_COLUMN;
 use crate::slots::Slots;
-use crate::sorter::Sorter;
 use crate::{Result, Snapshot};
 
-/// Wide rows make a block shorter, and long texts make it larger than its columns' types say.
-const FEWEST_BLOCKS_AHEAD: usize = 24;
-const MOST_BLOCKS_AHEAD: usize = 128;
+/// The reader runs ahead by about one of the sorter's pieces.
+const BUNDLE_BYTES: usize = 2 << 20;
+const BUNDLES_AHEAD: usize = 24;
 
 /// Where a load's rows gather.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ impl Staging<'_> {
         let (Self { load, schema, sorter, .. }, mut slots) = (*self, Slots::default());
         let mut feed =
             sorter.feed(file.id as usize, |piece| slots.add(piece, load.table, load.zone));
-        let mut push = |Rows { batch, lines }: Rows| {
+        let mut push = |Rows { batch, lines }: Rows| -> Result<()> {
             let count = batch.num_rows();
             self.keys.add(&batch)?;
             load.progress.read.fetch_add(count as u64, Ordering::Relaxed);
@@ -58,13 +58,13 @@ impl Staging<'_> {
                 schema.clone(),
                 batch.columns().iter().cloned().chain(extra).collect(),
             )?;
-            feed.push(match superseded {
+            Ok(feed.push(match superseded {
                 Some(slots) => arrow::compute::filter_record_batch(
                     &rows,
                     &slots.spares(&rows, load.table, load.zone).into(),
                 )?,
                 None => rows,
-            })
+            })?)
         };
         let input = match file.content {
             Content::File(input, _) => input,
@@ -90,9 +90,7 @@ impl Staging<'_> {
             max_bad_rows: load.options.max_bad_rows,
             has_spare_core: load.inputs.len() < rayon::current_num_threads(),
         };
-        let blocks_ahead =
-            (sorter.piece_rows() / read::BLOCK_ROWS).clamp(FEWEST_BLOCKS_AHEAD, MOST_BLOCKS_AHEAD);
-        let summary = read_into(input, options, blocks_ahead, &mut push)?;
+        let summary = read_into(input, options, &mut push)?;
         feed.flush()?;
         Ok((summary, slots, Notes::new()))
     }
@@ -102,7 +100,6 @@ impl Staging<'_> {
 fn read_into(
     input: &Input,
     options: ReadOptions,
-    blocks_ahead: usize,
     push: &mut dyn FnMut(Rows) -> Result<()>,
 ) -> Result<ReadSummary> {
     if !options.has_spare_core {
@@ -114,13 +111,25 @@ fn read_into(
         return pushed.and_then(|()| Ok(summary?));
     }
     std::thread::scope(|scope| {
-        let (sender, blocks) = std::sync::mpsc::sync_channel(blocks_ahead);
+        let (sender, bundles) = std::sync::mpsc::sync_channel(BUNDLES_AHEAD);
         let reader = scope.spawn(move || {
-            read::read(input, options, &mut |rows| {
-                sender.send(rows).map_or(ControlFlow::Break(()), ControlFlow::Continue)
-            })
+            let (mut bundle, mut bytes) = (Vec::new(), 0);
+            let summary = read::read(input, options, &mut |rows| {
+                bytes += rows.batch.get_array_memory_size();
+                bundle.push(rows);
+                if bytes < BUNDLE_BYTES {
+                    return ControlFlow::Continue(());
+                }
+                bytes = 0;
+                sender
+                    .send(std::mem::take(&mut bundle))
+                    .map_or(ControlFlow::Break(()), ControlFlow::Continue)
+            });
+            // Only a sorter that has failed takes no more, and it has its own error.
+            let _ = sender.send(bundle);
+            summary
         });
-        blocks.into_iter().try_for_each(push)?;
+        bundles.into_iter().flatten().try_for_each(push)?;
         Ok(reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
     })
 }

@@ -1,6 +1,6 @@
 //! Reports that see the same accounts in the same zone, and so can share their codes.
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use shukei_expr::Era;
 use shukei_lake::{AccountId, time_bounds};
 
@@ -93,6 +93,11 @@ impl<'a> Cohort<'a> {
             own.absorb(other, &self.coders, &codes);
         }
         self
+    }
+
+    /// The groups so far of its first report: their dimensions, and then their aggregates.
+    pub fn into_columns(mut self) -> Result<Vec<ArrayRef>> {
+        Ok(self.members.swap_remove(0).into_columns(&self.coders)?)
     }
 
     /// Answers its reports, each with its position in the cohort.

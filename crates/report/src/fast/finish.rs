@@ -10,7 +10,7 @@ use super::member::Member;
 use crate::plan::Slot;
 use crate::{Plan, Result};
 
-const ROWS_PER_WRITE: usize = 8192;
+pub(super) const ROWS_PER_WRITE: usize = 8192;
 
 /// A finished report. Nothing but its sink can fail from here on.
 pub(crate) struct Grouped<'a> {
@@ -28,21 +28,8 @@ impl<'a> Grouped<'a> {
     pub(super) fn new(mut member: Member<'a>, coders: &'a Coders) -> Result<Self> {
         let (plan, groups) = (member.plan, member.groups);
         let aggregates = &plan.dataset.aggregates;
-        let mut results = Vec::with_capacity(member.accumulators.len());
-        for (aggregate, accumulator) in &mut member.accumulators {
-            results.push((
-                *aggregate,
-                accumulator.results(&aggregates[*aggregate], groups, plan.total_label.is_some())?,
-            ));
-        }
-        let metrics = metrics_of(plan, &results, groups)?;
-
-        let mut kept = vec![true; groups];
-        for (metric, predicate) in &plan.group_filters {
-            kept.iter_mut()
-                .zip(predicate.test(&metrics[*metric])?)
-                .for_each(|(kept, passes)| *kept &= passes);
-        }
+        let metrics = plan.metrics_of(&member.results(plan.total_label.is_some())?, groups)?;
+        let kept = plan.kept(&metrics, groups)?;
         let ordinals = plan.order.iter().map(|&(slot, descending)| match slot {
             Slot::Metric(metric) => Ordinals::of(&metrics[metric], descending),
             Slot::Dimension(dimension) => {
@@ -60,10 +47,11 @@ impl<'a> Grouped<'a> {
 
         let mut total = None;
         if plan.total_label.is_some() && !order.is_empty() {
-            let of_kept = member.accumulators.iter().map(|(aggregate, accumulator)| {
-                Ok((*aggregate, accumulator.total(&aggregates[*aggregate], &kept)?))
-            });
-            total = Some(metrics_of(plan, &of_kept.collect::<Result<Vec<_>>>()?, 1)?);
+            let of_kept = member
+                .accumulators
+                .iter()
+                .map(|(aggregate, accumulator)| accumulator.total(&aggregates[*aggregate], &kept));
+            total = Some(plan.metrics_of(&of_kept.collect::<Result<Vec<_>, _>>()?, 1)?);
         }
         order.truncate(plan.limit.unwrap_or(usize::MAX));
         let values =
@@ -102,17 +90,29 @@ impl<'a> Grouped<'a> {
     }
 }
 
-fn metrics_of(plan: &Plan, results: &[(usize, ArrayRef)], groups: usize) -> Result<Vec<ArrayRef>> {
-    let result = &mut |aggregate: usize| {
-        Ok(results[results.partition_point(|(known, _)| *known < aggregate)].1.clone())
-    };
-    plan.metrics
-        .iter()
-        .map(|&metric| Ok(plan.dataset.metrics[metric].expression.evaluate(groups, result)?))
-        .collect()
-}
-
 impl Plan {
+    /// `results` are those of the plan's aggregates.
+    pub(super) fn metrics_of(&self, results: &[ArrayRef], groups: usize) -> Result<Vec<ArrayRef>> {
+        let result = &mut |aggregate: usize| {
+            Ok(results[self.aggregates.partition_point(|&known| known < aggregate)].clone())
+        };
+        self.metrics
+            .iter()
+            .map(|&metric| Ok(self.dataset.metrics[metric].expression.evaluate(groups, result)?))
+            .collect()
+    }
+
+    /// By group, whether it passes the filters on metrics.
+    pub(super) fn kept(&self, metrics: &[ArrayRef], groups: usize) -> Result<Vec<bool>> {
+        let mut kept = vec![true; groups];
+        for (metric, predicate) in &self.group_filters {
+            kept.iter_mut()
+                .zip(predicate.test(&metrics[*metric])?)
+                .for_each(|(kept, passes)| *kept &= passes);
+        }
+        Ok(kept)
+    }
+
     /// `metrics` holds one value of each of the plan's metrics.
     pub(crate) fn write_total(&self, metrics: &[ArrayRef], sink: &mut dyn RowSink) -> Result<()> {
         let columns = self.columns.iter().zip(&self.headings).map(|(slot, heading)| match *slot {

@@ -28,22 +28,40 @@ struct Step {
     /// While the pairs that could occur are few: a line of `width` cells for each number.
     table: Vec<u32>,
     width: usize,
-    hashed: Option<HashMap<u64, u32, RandomState>>,
+    sparse: Option<Sparse>,
 }
 
-fn pair(number: u32, code: u32) -> u64 {
-    u64::from(number) << 32 | u64::from(code)
+/// The pairs, once a table would be mostly empty. A number often meets only one code, as an id
+/// does its name, so its first is kept where it needs no hashing.
+#[derive(Default)]
+struct Sparse {
+    /// By number: a code, and that pair's own number.
+    firsts: Vec<(u32, u32)>,
+    others: HashMap<u64, u32, RandomState>,
+}
+
+impl Sparse {
+    /// The pair's own number, which is [`NOWHERE`] until it is given one.
+    #[inline]
+    fn of(&mut self, number: u32, code: u32) -> &mut u32 {
+        let (first, own) = &mut self.firsts[number as usize];
+        if *first == code || *own == NOWHERE {
+            *first = code;
+            return own;
+        }
+        self.others.entry(u64::from(number) << 32 | u64::from(code)).or_insert(NOWHERE)
+    }
 }
 
 impl Step {
     /// For numbers up to `last_number` and `distinct` codes.
     fn make_room(&mut self, last_number: u32, distinct: usize, rows: usize) {
         self.rows_seen += rows;
-        if self.hashed.is_some() {
-            return;
+        let (numbers, width) = (last_number as usize + 1, distinct.next_power_of_two());
+        if let Some(sparse) = &mut self.sparse {
+            return sparse.firsts.resize(numbers, (0, NOWHERE));
         }
-        let width = distinct.next_power_of_two();
-        let cells = (last_number as usize + 1) * width;
+        let cells = numbers * width;
         let fits = cells <= MOST_TABLE_CELLS.min(self.rows_seen * TABLE_CELLS_PER_ROW + 256);
         if fits && width == self.width {
             return self.table.resize(cells, NOWHERE);
@@ -55,15 +73,16 @@ impl Step {
         if fits {
             known.for_each(|(number, code, own)| self.table[number * width + code] = own);
         } else {
-            let hashed = self.hashed.insert(HashMap::default());
-            hashed.reserve(self.count as usize + rows.min(1024) / 2);
-            hashed.extend(known.map(|(number, code, own)| (pair(number as u32, code as u32), own)));
+            let sparse = self.sparse.insert(Sparse::default());
+            sparse.firsts.resize(numbers, (0, NOWHERE));
+            sparse.others.reserve(self.count as usize + rows.min(1024) / 2);
+            known.for_each(|(number, code, own)| *sparse.of(number as u32, code as u32) = own);
         }
     }
 
     fn number(&mut self, numbers: &mut [u32], codes: &[u32]) {
         let rows = numbers.iter_mut().zip(codes);
-        let Some(hashed) = &mut self.hashed else {
+        let Some(sparse) = &mut self.sparse else {
             // No branch hangs on whether a pair is new, since that cannot be predicted.
             for (number, &code) in rows {
                 let known = &mut self.table[*number as usize * self.width + code as usize];
@@ -75,15 +94,18 @@ impl Step {
             return;
         };
         for (number, &code) in rows.filter(|(number, _)| **number != NOWHERE) {
-            *number = *hashed.entry(pair(*number, code)).or_insert_with(|| {
+            let known = sparse.of(*number, code);
+            if *known == NOWHERE {
                 self.count += 1;
-                self.count
-            });
+                *known = self.count;
+            }
+            *number = *known;
         }
     }
 
     fn bytes(&self) -> usize {
-        self.table.len() * 4 + self.hashed.as_ref().map_or(0, |hashed| hashed.capacity() * 20)
+        let bytes = |sparse: &Sparse| sparse.firsts.capacity() * 8 + sparse.others.capacity() * 20;
+        self.table.len() * 4 + self.sparse.as_ref().map_or(0, bytes)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::compute::take;
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use shukei_expr::{Era, Kernel};
@@ -167,6 +169,23 @@ impl<'a> Member<'a> {
                 argument.map_or(&[], |&argument| &codes[argument]),
             );
         }
+    }
+
+    /// By aggregate, each group's result. Only `for_total` can a total follow.
+    pub fn results(&mut self, for_total: bool) -> Result<Vec<ArrayRef>> {
+        let (aggregates, groups) = (&self.plan.dataset.aggregates, self.groups);
+        (self.accumulators.iter_mut())
+            .map(|(own, accumulator)| accumulator.results(&aggregates[*own], groups, for_total))
+            .collect()
+    }
+
+    pub fn into_columns(mut self, coders: &Coders) -> Result<Vec<ArrayRef>> {
+        let results = self.results(false)?;
+        let values = |(&dimension, codes): (&usize, Vec<u32>)| {
+            Ok(take(&coders[dimension].interner.values_from(0), &UInt32Array::from(codes), None)?)
+        };
+        let dimensions = self.plan.dimensions.iter().zip(self.group_codes).map(values);
+        dimensions.chain(results.into_iter().map(Ok)).collect()
     }
 
     /// Counting what finishing the report will take.

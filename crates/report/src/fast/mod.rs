@@ -3,7 +3,7 @@
 //! Reports on the same accounts form a cohort. The scan hands each cohort its accounts' rows, a
 //! stretch at a time. The cohort turns each dimension into small integer codes once, and its
 //! reports group on those. Memory follows the number of groups, not of rows; a report that
-//! outgrows its share is handed back to the caller.
+//! outgrows its share is handed back to the caller, who may run it again as an [`Overflow`].
 
 mod accumulator;
 mod coder;
@@ -13,12 +13,14 @@ mod frame;
 mod groups;
 mod lookup;
 mod member;
+mod overflow;
 mod pairs;
 mod pass;
 mod shards;
 
 pub(crate) use finish::Grouped;
 pub(crate) use lookup::Lookups;
+pub(crate) use overflow::Overflow;
 use pass::Pass;
 use shards::Shards;
 use shukei_expr::Kernel;
@@ -38,9 +40,9 @@ impl Limits {
     pub const SHARED: Self = Self { cohort: 32 << 20, ..Self::ALONE };
     pub const ALONE: Self = Self { cohort: 64 << 20, all: 64 << 20, rows_per_thread: 1 << 17 };
 
-    pub fn always_divided(self) -> Self {
-        Self { rows_per_thread: 1, ..self }
-    }
+    /// With these, even the smallest report takes the ways of a large one.
+    pub const ALWAYS_DIVIDED: Self = Self { rows_per_thread: 1, ..Self::ALONE };
+    pub const ALWAYS_FULL: Self = Self { cohort: 2048, ..Self::ALWAYS_DIVIDED };
 
     /// A report that fills a quarter of its room with a sixteenth of its rows will not fit either.
     fn room(bytes: usize, rows_seen: usize, rows_left: usize) -> usize {
@@ -56,18 +58,17 @@ pub(crate) fn run(
     limits: Limits,
     each: &mut dyn FnMut(usize, Result<Grouped>),
 ) -> Vec<usize> {
-    let needs_planner = |plan: &Plan| {
-        plan.aggregates
-            .iter()
-            .any(|&aggregate| matches!(plan.dataset.aggregates[aggregate].kernel, Kernel::None))
-    };
+    let needs_planner = |plan: &Plan| plan.kernels().any(|kernel| matches!(kernel, Kernel::None));
     let mut handed_back: Vec<usize> =
         plans.extract_if(.., |(_, plan)| needs_planner(plan)).map(|(index, _)| index).collect();
     if plans.is_empty() {
         return handed_back;
     }
+    // Only exact aggregates are merged, so that the result does not depend on how rows were divided.
     if let [(index, plan)] = plans[..]
-        && let Ok(Some(shards)) = Shards::of(plan, tables, limits)
+        && !plan.kernels().any(|kernel| matches!(kernel, Kernel::Accumulator(_)))
+        && let Ok(shards) = Shards::new(plan, tables, limits)
+        && shards.threads > 1
     {
         match shards.gather(lookups, limits) {
             Ok(Some(cohort)) => cohort.finish(|_, grouped| each(index, grouped)),

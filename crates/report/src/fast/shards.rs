@@ -1,12 +1,14 @@
 //! One report over many rows. Each thread groups some of them, and their groups are then merged.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use shukei_expr::Kernel;
-use shukei_lake::Selection;
+use arrow::array::RecordBatch;
+use shukei_lake::{AccountId, Selection};
 
 use super::cohort::Cohort;
 use super::frame::FactLayout;
+use super::lookup::Lookup;
 use super::pass::Stop;
 use super::{Limits, Lookups};
 use crate::tables::inputs_of;
@@ -19,18 +21,19 @@ pub(super) struct Shards<'a> {
     selections: Vec<Selection>,
     /// At most.
     rows: usize,
-    threads: usize,
+    pub threads: usize,
+}
+
+/// One thread's share of the rows.
+pub(super) struct Shard<'a> {
+    pub number: usize,
+    all: &'a Shards<'a>,
+    joins: &'a [Option<Arc<Lookup>>],
+    has_stopped: &'a AtomicBool,
 }
 
 impl<'a> Shards<'a> {
-    /// `None` unless it would gain by them. Only exact aggregates are merged, so that the result
-    /// does not depend on how the rows were divided.
-    pub fn of(plan: &'a Plan, tables: &'a Tables, limits: Limits) -> Result<Option<Self>> {
-        let is_inexact =
-            |&own: &usize| matches!(plan.dataset.aggregates[own].kernel, Kernel::Accumulator(_));
-        if plan.aggregates.iter().any(is_inexact) {
-            return Ok(None);
-        }
+    pub fn new(plan: &'a Plan, tables: &'a Tables, limits: Limits) -> Result<Self> {
         let (mut selections, mut rows) = (Vec::new(), 0);
         for facts in &tables.facts {
             let selection = plan.selection_in(&facts.table);
@@ -41,57 +44,74 @@ impl<'a> Shards<'a> {
             ..2 => 1,
             useful => std::thread::available_parallelism()?.get().min(useful).min(MOST_THREADS),
         };
-        Ok((threads > 1).then_some(Self { plan, tables, selections, rows, threads }))
+        Ok(Self { plan, tables, selections, rows, threads })
     }
 
     /// `None` if the report outgrows its memory, or an expression fails.
     pub fn gather(&self, lookups: &Lookups, limits: Limits) -> Result<Option<Cohort<'a>>> {
-        let (alone, dataset) = ([(0, self.plan)], &self.plan.dataset);
-        let joins = lookups.for_plans(&alone, self.tables)?;
-        let inputs = inputs_of(dataset, self.plan.row_exprs.iter().copied());
-        let has_stopped = AtomicBool::new(false);
-        let shard = |own: usize| {
-            let (mut cohort, mut offered, mut seen) = (Cohort::new(&alone), 0, 0);
-            for (position, facts) in self.tables.facts.iter().enumerate() {
-                let layout = FactLayout::new(dataset, (position, &facts.schema), &inputs, &joins)
-                    .map_err(Stop::failed)?;
-                let takes_next = || {
-                    offered += 1;
-                    !has_stopped.load(Relaxed) && offered % self.threads == own
-                };
-                facts.scan_some(
-                    &self.selections[position],
-                    &layout.schema,
-                    takes_next,
-                    |account, rows| {
-                        let room = Limits::room(
-                            limits.cohort,
-                            seen,
-                            (self.rows / self.threads).saturating_sub(seen),
-                        );
-                        seen += rows.num_rows();
-                        let rows = layout.in_time_order(rows).map_err(Stop::failed)?;
-                        let fits =
-                            cohort.add(&layout, account, &rows).is_ok() && cohort.bytes() <= room;
-                        if fits { Ok(()) } else { Err(Stop::NobodyLeft) }
-                    },
-                )?;
-            }
+        let cohorts = self.on_threads(lookups, |shard| {
+            let (mut cohort, mut seen) = (Cohort::new(&[(0, self.plan)]), 0);
+            shard.scan(|layout, account, rows| {
+                let left = (self.rows / self.threads).saturating_sub(seen);
+                let room = Limits::room(limits.cohort, seen, left);
+                seen += rows.num_rows();
+                let fits = cohort.add(layout, account, rows).is_ok() && cohort.bytes() <= room;
+                if fits { Ok(()) } else { Err(Stop::NobodyLeft) }
+            })?;
             Ok(cohort)
+        })?;
+        Ok(cohorts.and_then(|cohorts| cohorts.into_iter().reduce(Cohort::merged)))
+    }
+
+    /// `None` if a thread gives up, which stops the others.
+    pub fn on_threads<T: Send>(
+        &self,
+        lookups: &Lookups,
+        work: impl Fn(Shard) -> Result<T, Stop> + Sync,
+    ) -> Result<Option<Vec<T>>> {
+        let joins = &lookups.for_plans(&[(0, self.plan)], self.tables)?;
+        let has_stopped = &AtomicBool::new(false);
+        let work = &|number| {
+            work(Shard { number, all: self, joins, has_stopped })
+                .inspect_err(|_| has_stopped.store(true, Relaxed))
         };
-        let shard = &|own| shard(own).inspect_err(|_: &Stop| has_stopped.store(true, Relaxed));
-        let shards = std::thread::scope(|scope| {
+        let results = std::thread::scope(|scope| {
             let others: Vec<_> =
-                (1..self.threads).map(|own| scope.spawn(move || shard(own))).collect();
+                (1..self.threads).map(|number| scope.spawn(move || work(number))).collect();
             let joined = others.into_iter().map(|thread| {
                 thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             });
-            std::iter::once(shard(0)).chain(joined).collect::<Result<Vec<_>, _>>()
+            std::iter::once(work(0)).chain(joined).collect::<Result<Vec<_>, _>>()
         });
-        match shards {
-            Ok(shards) => Ok(shards.into_iter().reduce(Cohort::merged)),
+        match results {
+            Ok(results) => Ok(Some(results)),
             Err(Stop::NobodyLeft) => Ok(None),
             Err(Stop::Failed(error)) => Err(error),
         }
+    }
+}
+
+impl Shard<'_> {
+    /// Calls `each` with stretches of one account's rows, in time order.
+    pub fn scan(
+        &self,
+        mut each: impl FnMut(&FactLayout, &AccountId, &RecordBatch) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        let Shards { plan, tables, selections, threads, .. } = self.all;
+        let inputs = inputs_of(&plan.dataset, plan.row_exprs.iter().copied());
+        let mut offered = 0;
+        for (position, (facts, selection)) in tables.facts.iter().zip(selections).enumerate() {
+            let layout =
+                FactLayout::new(&plan.dataset, (position, &facts.schema), &inputs, self.joins)
+                    .map_err(Stop::failed)?;
+            let takes_next = || {
+                offered += 1;
+                !self.has_stopped.load(Relaxed) && offered % threads == self.number
+            };
+            facts.scan_some(selection, &layout.schema, takes_next, |account, rows| {
+                each(&layout, account, &layout.in_time_order(rows).map_err(Stop::failed)?)
+            })?;
+        }
+        Ok(())
     }
 }

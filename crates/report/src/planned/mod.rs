@@ -1,4 +1,4 @@
-//! DataFusion, for ad hoc SQL and for reports that outgrow the fast path. It streams, and spills
+//! DataFusion, for ad hoc SQL and for reports that the fast path cannot answer. It streams, and spills
 //! to disk what does not fit its memory.
 
 mod logical;

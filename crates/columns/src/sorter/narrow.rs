@@ -1,4 +1,4 @@
-//! Columns in the fewest bytes that hold them, which halves what a large load spills.
+//! Columns in the fewest bytes that hold them, which halves what a large sort spills.
 
 use std::sync::Arc;
 
@@ -9,7 +9,8 @@ use arrow::datatypes::{
     UInt8Type,
 };
 use arrow::error::ArrowError;
-use shukei_columns::Interner;
+
+use crate::Interner;
 
 /// The column in a smaller type, if one holds it.
 pub(super) fn narrow(column: &ArrayRef) -> Option<ArrayRef> {
