@@ -34,6 +34,11 @@ impl<'a> Cohort<'a> {
         self.bytes
     }
 
+    /// The part of [`Self::bytes`] that distinct counts take.
+    pub fn distinct_bytes(&self) -> usize {
+        self.members.iter().map(|member| member.distinct_bytes(&self.coders)).sum()
+    }
+
     /// `rows` are one account's, in time order.
     pub fn add(
         &mut self,

@@ -188,6 +188,17 @@ impl<'a> Member<'a> {
         dimensions.chain(results.into_iter().map(Ok)).collect()
     }
 
+    pub fn distinct_bytes(&self, coders: &Coders) -> usize {
+        let (mut pairs, mut counted) = (0, Vec::new());
+        for (aggregate, accumulator) in &self.accumulators {
+            if let Accumulator::Distinct(own) = accumulator {
+                pairs += own.bytes();
+                counted.push(self.plan.dataset.aggregates[*aggregate].call.arguments[0]);
+            }
+        }
+        pairs + sorted(counted).into_iter().map(|own| coders[own].interner.bytes()).sum::<usize>()
+    }
+
     /// Counting what finishing the report will take.
     pub fn bytes(&self) -> usize {
         let per_group = 24 + 12 * self.plan.dimensions.len() + 16 * self.plan.metrics.len();

@@ -32,13 +32,17 @@ pub(crate) struct Limits {
     /// Bytes of grouping state.
     cohort: usize,
     all: usize,
+    /// Besides, for each thread of one report: the values behind its distinct counts. A planner
+    /// would hold several times as much for them.
+    distinct: usize,
     /// Fewer are grouped sooner than a thread is started and its groups are merged.
     rows_per_thread: usize,
 }
 
 impl Limits {
     pub const SHARED: Self = Self { cohort: 32 << 20, ..Self::ALONE };
-    pub const ALONE: Self = Self { cohort: 64 << 20, all: 64 << 20, rows_per_thread: 1 << 17 };
+    pub const ALONE: Self =
+        Self { cohort: 64 << 20, all: 64 << 20, distinct: 512 << 20, rows_per_thread: 1 << 17 };
 
     /// With these, even the smallest report takes the ways of a large one.
     pub const ALWAYS_DIVIDED: Self = Self { rows_per_thread: 1, ..Self::ALONE };
@@ -68,7 +72,7 @@ pub(crate) fn run(
     if let [(index, plan)] = plans[..]
         && !plan.kernels().any(|kernel| matches!(kernel, Kernel::Accumulator(_)))
         && let Ok(shards) = Shards::new(plan, tables, limits)
-        && shards.threads > 1
+        && shards.rows >= 2 * limits.rows_per_thread
     {
         match shards.gather(lookups, limits) {
             Ok(Some(cohort)) => cohort.finish(|_, grouped| each(index, grouped)),

@@ -20,7 +20,7 @@ pub(super) struct Shards<'a> {
     /// By fact table.
     selections: Vec<Selection>,
     /// At most.
-    rows: usize,
+    pub rows: usize,
     pub threads: usize,
 }
 
@@ -53,9 +53,12 @@ impl<'a> Shards<'a> {
             let (mut cohort, mut seen) = (Cohort::new(&[(0, self.plan)]), 0);
             shard.scan(|layout, account, rows| {
                 let left = (self.rows / self.threads).saturating_sub(seen);
-                let room = Limits::room(limits.cohort, seen, left);
+                cohort.add(layout, account, rows).map_err(|_| Stop::NobodyLeft)?;
+                let distinct = cohort.distinct_bytes();
+                let fits = distinct <= Limits::room(limits.distinct, seen, left)
+                    && cohort.bytes().saturating_sub(distinct)
+                        <= Limits::room(limits.cohort, seen, left);
                 seen += rows.num_rows();
-                let fits = cohort.add(layout, account, rows).is_ok() && cohort.bytes() <= room;
                 if fits { Ok(()) } else { Err(Stop::NobodyLeft) }
             })?;
             Ok(cohort)

@@ -19,7 +19,7 @@ const MOST_BYTES: usize = 4 << 30;
 
 #[derive(Debug)]
 pub(super) struct Shares {
-    share: usize,
+    share: AtomicUsize,
     used: AtomicUsize,
     /// The consumers whose last request was refused.
     refused: Mutex<HashSet<usize>>,
@@ -27,7 +27,14 @@ pub(super) struct Shares {
 
 impl Shares {
     pub fn of(share: usize) -> Self {
-        Self { share, used: AtomicUsize::new(0), refused: Mutex::default() }
+        Self { share: share.into(), used: AtomicUsize::new(0), refused: Mutex::default() }
+    }
+
+    /// Makes the shares much larger, unless the limit on the whole query is near.
+    pub fn widen(&self) -> bool {
+        let wider =
+            |share: usize| (share < MOST_BYTES / 4).then(|| (share * 32).min(MOST_BYTES / 4));
+        self.share.try_update(Ordering::Relaxed, Ordering::Relaxed, wider).is_ok()
     }
 }
 
@@ -54,17 +61,14 @@ impl MemoryPool for Shares {
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
         let (consumer, held) = (reservation.consumer(), reservation.size());
+        let share = self.share.load(Ordering::Relaxed);
         // One that holds nothing has nothing to spill.
         if consumer.can_spill()
             && held > 0
-            && held + bytes > self.share
+            && held + bytes > share
             && self.refused.lock().insert(consumer.id())
         {
-            return resources_err!(
-                "{} needs more than its {} MiB",
-                consumer.name(),
-                self.share >> 20
-            );
+            return resources_err!("{} needs more than its {} MiB", consumer.name(), share >> 20);
         } else if self.reserved() + bytes > MOST_BYTES {
             return resources_err!("the query needs more than {} GiB", MOST_BYTES >> 30);
         }

@@ -4,18 +4,20 @@
 mod logical;
 mod memory;
 mod provider;
+mod result;
 
 use std::sync::Arc;
 
+use datafusion::execution::FunctionRegistry;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
-use futures::TryStreamExt;
 pub(crate) use logical::Queries;
+use memory::Shares;
 use provider::SnapshotTable;
+pub use result::QueryResult;
 use shukei_expr::CheckedIntegers;
-use shukei_formats::write::{Heading, RowSink};
+use shukei_formats::write::RowSink;
 use shukei_lake::{Lake, Selection};
 use shukei_model::{Invalid, Project};
 use tokio::runtime::{Handle, Runtime};
@@ -60,42 +62,20 @@ pub struct Query {
     pub as_of: Option<jiff::Timestamp>,
 }
 
-/// A query that has been planned, and runs as its rows are asked for.
-pub struct QueryResult {
-    pub headings: Vec<Heading>,
-    stream: SendableRecordBatchStream,
-}
-
-impl QueryResult {
-    fn start(query: DataFrame) -> Result<Self> {
-        let stream = runtime().block_on(query.execute_stream())?;
-        Ok(Self { headings: Heading::all_of(&stream.schema()), stream })
-    }
-
-    pub fn next_rows(&mut self) -> Result<Option<arrow::array::RecordBatch>> {
-        Ok(runtime().block_on(self.stream.try_next())?)
-    }
-
-    /// Gives the number of rows.
-    pub fn write(mut self, sink: &mut dyn RowSink) -> Result<u64> {
-        let mut rows = 0;
-        while let Some(batch) = self.next_rows()? {
-            rows += batch.num_rows() as u64;
-            sink.rows(batch.columns())?;
-        }
-        Ok(rows)
-    }
-}
-
 impl Planner {
     pub fn new(lake: Arc<Lake>) -> Self {
         Self { lake }
     }
 
-    fn context(&self, config: SessionConfig, bytes: usize) -> Result<SessionContext> {
+    fn context(
+        &self,
+        config: SessionConfig,
+        bytes: usize,
+    ) -> Result<(SessionContext, Arc<Shares>)> {
         let threads = config.target_partitions().min(MOST_THREADS);
+        let memory = Arc::new(Shares::of(bytes / threads));
         let environment = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(memory::Shares::of(bytes / threads)))
+            .with_memory_pool(memory.clone())
             .with_max_spill_merge_fan_in(MERGE_FAN_IN)
             .with_temp_file_path(self.lake.scratch());
         let config = config.with_target_partitions(threads);
@@ -104,7 +84,7 @@ impl Planner {
             &self.lake.storage().url(""),
             self.lake.storage().object_store(),
         );
-        Ok(context)
+        Ok((context, memory))
     }
 
     pub fn sql(&self, project: &Project, query: &Query) -> Result<QueryResult> {
@@ -135,7 +115,7 @@ impl Planner {
                 }
             }
         }
-        let mut context = self.context(config, SQL_BYTES)?;
+        let (mut context, memory) = self.context(config, SQL_BYTES)?;
         context.register_function_rewrite(Arc::new(CheckedIntegers))?;
         for snapshot in snapshots {
             let name = datafusion::common::TableReference::bare(snapshot.table.name.clone());
@@ -161,7 +141,7 @@ impl Planner {
                     },
                 )
             });
-        QueryResult::start(planned?.with_param_values(parameters.clone())?)
+        QueryResult::start(planned?.with_param_values(parameters.clone())?, memory)
     }
 
     fn provider(
@@ -182,8 +162,10 @@ impl Planner {
                 "datafusion.execution.skip_partial_aggregation_probe_rows_threshold",
                 10_000,
             );
-        QueryResult::start(DataFrame::new(self.context(config, REPORT_BYTES)?.state(), plan))
+        let (context, memory) = self.context(config, REPORT_BYTES)?;
+        QueryResult::start(DataFrame::new(context.state(), plan), memory)
     }
+
     /// Finishes a report from its [`Queries::groupings`], or from what stands for them.
     pub fn write(
         &self,
