@@ -72,8 +72,8 @@ impl Signals {
                 // An error or an overflow names no file, and may stand for any.
                 let named = event.ok().and_then(|event| {
                     channels.iter().position(|channel| {
-matches!(&*event.paths, [only] if only.file_name() == channel.path.file_name())
-})
+                        matches!(&*event.paths, [only] if only.file_name() == channel.path.file_name())
+                    })
                 });
                 named
                     .map_or(&*channels, |only| &channels[only..=only])
