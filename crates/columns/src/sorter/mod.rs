@@ -63,8 +63,17 @@ struct Part {
     place: Place,
     first: Vec<u8>,
     last: Vec<u8>,
+    /// The key of a row that stands for them all when partitions are cut.
+    sample: Vec<u8>,
     bytes: usize,
     content: Content,
+}
+
+/// Pieces of shuffled rows start their parts at nearly the same keys, and cuts that were made there
+/// would bunch. Multiples of the golden ratio spread the samples evenly instead.
+fn sampled_row((rank, number): Place, rows: usize) -> usize {
+    let turn = rank.wrapping_mul(7919).wrapping_add(number) as u32;
+    ((u64::from(turn.wrapping_mul(0x9e37_79b9)) * rows as u64) >> 32) as usize
 }
 
 impl Sorter {
@@ -151,6 +160,7 @@ impl<F: FnMut(&RecordBatch)> Feed<'_, F> {
                 place: self.place,
                 first: key_at(start)?,
                 last: key_at(start + rows.num_rows() - 1)?,
+                sample: key_at(start + sampled_row(self.place, rows.num_rows()))?,
                 bytes: bytes / piece.num_rows() * rows.num_rows(),
                 content: if fits {
                     Content::Held(rows)
@@ -223,5 +233,27 @@ mod tests {
                 .any(|[before, after]| before.last().map(key_of) == after.first().map(key_of));
             assert_eq!(splits_a_key, !together, "seed {seed}");
         }
+    }
+
+    #[test]
+    fn shuffled_rows_make_partitions_of_about_a_piece() {
+        const PIECE_ROWS: usize = 4000;
+        let mut keys: Vec<i64> = (0..100 * PIECE_ROWS as i64).collect();
+        keys.shuffle(&mut StdRng::seed_from_u64(1));
+        let keys = Arc::new(Int64Array::from(keys)) as ArrayRef;
+        let rows = RecordBatch::try_from_iter([("key", keys)]).unwrap();
+        let budget = Budget { piece_bytes: 8 * PIECE_ROWS, part_rows: 500, ..Budget::default() };
+        let (key, folder) = (SortKey::ascending(&[0]), std::env::temp_dir());
+        let sorter = Sorter::new(rows.schema(), key, false, &folder, budget).unwrap();
+        let mut feed = sorter.feed(0, |_| {});
+        for start in (0..rows.num_rows()).step_by(PIECE_ROWS) {
+            feed.push(rows.slice(start, PIECE_ROWS)).unwrap();
+        }
+        feed.flush().unwrap();
+
+        let sizes = sorter.finish().unwrap().map(|_, rows| Ok::<_, ArrowError>(rows.num_rows()));
+
+        let largest = sizes.unwrap().into_iter().max().unwrap();
+        assert!(largest < 5 * PIECE_ROWS / 2, "a partition has {largest} rows");
     }
 }

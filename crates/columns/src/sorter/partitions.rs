@@ -130,19 +130,20 @@ impl Partitions {
 }
 
 fn cuts(parts: &[Part], partition_bytes: usize) -> Vec<Cut<'_>> {
-    let mut starts: Vec<(Cut, usize)> =
-        parts.iter().map(|part| ((&*part.first, part.place), part.bytes)).collect();
-    starts.sort_unstable();
-    let total: usize = starts.iter().map(|(_, bytes)| bytes).sum();
+    let mut samples: Vec<(Cut, usize)> =
+        parts.iter().map(|part| ((&*part.sample, part.place), part.bytes)).collect();
+    samples.sort_unstable();
+    let total: usize = samples.iter().map(|(_, bytes)| bytes).sum();
     // An odd partition out would be written while a core is idle.
     let target = match total.div_ceil(partition_bytes) {
         ..=1 => total,
         partitions => total / partitions.next_multiple_of(2),
     };
-    let (mut cuts, mut gathered) = (Vec::new(), 0);
-    for (start, bytes) in starts {
-        if cuts.last().is_none_or(|&last| gathered >= target && last != start) {
-            cuts.push(start);
+    let first = parts.iter().map(|part| (&*part.first, part.place)).min();
+    let (mut cuts, mut gathered) = (Vec::from_iter(first), 0);
+    for (sample, bytes) in samples {
+        if gathered >= target && cuts.last() != Some(&sample) {
+            cuts.push(sample);
             gathered = 0;
         }
         gathered += bytes;
