@@ -4,8 +4,11 @@
 use crate::{Db, DbError, Result, sql};
 
 /// Applied in order, each once. One that has been released never changes.
-const MIGRATIONS: [&str; 2] =
-    [include_str!("../migrations/0001.sql"), include_str!("../migrations/0002.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("../migrations/0001.sql"),
+    include_str!("../migrations/0002.sql"),
+    include_str!("../migrations/0003.sql"),
+];
 const LATEST: i64 = MIGRATIONS.len() as i64;
 
 /// Writers take turns, so of many processes that start at once, one migrates and the others find it done.

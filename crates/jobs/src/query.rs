@@ -41,6 +41,13 @@ pub struct JobFilter {
     pub before: Option<JobId>,
 }
 
+/// It looks once into each stretch of the index `jobs_by_schedule`.
+const OF_SCHEDULE: &str = "AND j.id IN (
+    WITH RECURSIVE stretches (number) AS (
+        SELECT min(id) / 1024 FROM jobs
+        UNION ALL SELECT number + 1 FROM stretches WHERE number < (SELECT max(id) / 1024 FROM jobs)
+    ) SELECT id FROM stretches CROSS JOIN jobs WHERE id / 1024 = number AND schedule_id = ?)";
+
 fn select() -> Sql {
     sql("SELECT j.id, j.lane, coalesce(o.state, b.state), j.owner, j.schedule_id, j.parent_id,
              coalesce(o.attempts, j.attempts + b.attempt), j.due_at, j.created_at,
@@ -126,7 +133,7 @@ impl Jobs {
             .then_some(in_state, filter.state.map(State::name))
             .then_some(of_owner, filter.owner)
             .then_some("AND j.lane LIKE ?", filter.lane_prefix.map(|prefix| format!("{prefix}%")))
-            .then_some("AND j.schedule_id = ?", filter.schedule_id)
+            .then_some(OF_SCHEDULE, filter.schedule_id)
             .then_some("AND j.parent_id = ?", filter.parent_id)
             .then_some("AND j.id < ?", filter.before);
         self.records(statement.then("ORDER BY j.id DESC LIMIT ?").bind(limit)).await

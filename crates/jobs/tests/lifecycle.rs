@@ -317,6 +317,25 @@ async fn a_message_that_is_no_ticket_is_set_aside(store: Store) {
     assert_eq!(futures::StreamExt::next(&mut dead).await.unwrap().unwrap().message.body, b"noise");
 }
 
+async fn a_schedules_jobs_are_listed_from_every_stretch_of_ids(store: Store) {
+    let of_schedule = JobFilter { schedule_id: Some(3), ..Default::default() };
+    assert!(store.jobs.list(&of_schedule, 10).await.unwrap().is_empty());
+    let job = |number: i64| NewJob {
+        payload: number.to_string(),
+        schedule_id: (number % 10 > 0).then_some(number % 10),
+        ..Default::default()
+    };
+    let (lane, tenant, jobs) = (store.lane.into(), "a".into(), (0..2500).map(job).collect());
+    store.jobs.enqueue(vec![NewBatch { lane, tenant, due_at: None, jobs }]).await.unwrap();
+
+    let newest = store.jobs.list(&of_schedule, 100).await.unwrap();
+    let rest = JobFilter { before: Some(newest[99].id), ..of_schedule };
+    let rest = store.jobs.list(&rest, 1000).await.unwrap();
+
+    let listed = Vec::from_iter(newest.into_iter().chain(rest).map(|job| job.payload));
+    assert_eq!(listed, Vec::from_iter((0..250).rev().map(|tens| (tens * 10 + 3).to_string())));
+}
+
 macro_rules! suite {
     ($name:ident, $database:expr, $broker:expr, #[$needs:meta], [$($check:ident),*]) => {
         mod $name {$(
@@ -342,6 +361,7 @@ macro_rules! suites {
 
 suites! {
     store: [
+        a_schedules_jobs_are_listed_from_every_stretch_of_ids,
         a_worker_that_lost_its_lease_cannot_complete_or_renew,
         a_renewed_lease_keeps_a_long_job_from_running_twice,
         repeating_an_enqueue_or_a_completion_changes_nothing,
