@@ -5,7 +5,7 @@ use std::io::Write;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
 use parquet::arrow::ArrowWriter;
 use rand::prelude::*;
 use shukei_formats::read::{Input, ReadOptions, ReadSummary, read};
@@ -304,15 +304,25 @@ fn a_long_file_of_json_lines_keeps_its_order_its_late_keys_and_its_line_numbers(
     );
 }
 
+fn parquet_of(name: &str, column: ArrayRef) -> Vec<u8> {
+    let batch = RecordBatch::try_from_iter([(name, column)]).unwrap();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    writer.write(&batch).unwrap();
+    writer.into_inner().unwrap()
+}
+
+#[test]
+fn a_parquet_files_unsigned_numbers_are_read_as_far_as_an_int_goes() {
+    let file = |last: u64| parquet_of("n", Arc::new(UInt64Array::from(vec![7, last])));
+    let table = "{columns: {n: int}}";
+    assert_eq!(rows(table, file(i64::MAX as u64)), ["7", "9223372036854775807"]);
+    let error = refusal(table, file(1 << 63));
+    assert!(error.contains("line 2") && error.contains("9223372036854775808"), "{error}");
+}
+
 #[test]
 fn a_parquet_files_texts_stay_as_they_are_but_an_empty_one_is_no_account() {
-    let file = |texts: &[&str]| {
-        let column = Arc::new(StringArray::from(texts.to_vec())) as ArrayRef;
-        let batch = RecordBatch::try_from_iter([("name", column)]).unwrap();
-        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
-        writer.write(&batch).unwrap();
-        writer.into_inner().unwrap()
-    };
+    let file = |texts: &[&str]| parquet_of("name", Arc::new(StringArray::from(texts.to_vec())));
     let table = "{columns: {name: text}, account: name}";
     assert_eq!(rows(table, file(&["--", "null", "a b"])), ["--", "null", "a b"]);
     let error = refusal(table, file(&["a", ""]));

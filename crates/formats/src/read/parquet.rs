@@ -4,8 +4,8 @@
 use std::fs::File;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::compute::{cast, max};
+use arrow::datatypes::{DataType, TimeUnit, UInt64Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -70,7 +70,8 @@ fn column(converter: &mut Converter, index: usize, stored: &ArrayRef) -> Result<
     use DataType::{Decimal128, Int64, Timestamp, UInt64, Utf8View};
     let wanted = arrow_type(converter.options.table.columns[index].kind);
     let widens = match (stored.data_type(), &wanted) {
-        (from, Int64) => from.is_integer() && *from != UInt64,
+        (UInt64, Int64) => max(stored.as_primitive::<UInt64Type>()) <= Some(i64::MAX as u64),
+        (from, Int64) => from.is_integer(),
         (Timestamp(unit, Some(_)), Timestamp(..)) => *unit != TimeUnit::Second,
         (Decimal128(digits, places), Decimal128(room, wanted)) => {
             places == wanted && digits <= room
