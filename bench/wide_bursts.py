@@ -138,15 +138,16 @@ def on_derived_facts(columns: str, *edits: tuple[str, str]) -> Case:
 
 
 def after_daily_loads(stage: Stage) -> Result:
-    project, file = stage.empty_project(), stage.scratch() / "day.parquet"
+    """A year passes in minutes, so few versions are kept, or every replaced file would be."""
+    project = stage.empty_project(("time: day", "time: day\n    versions: 40"))
     project.load_names()
-    loads = []
-    with stage.duckdb() as db:
-        for back in reversed(range(DAILY_LOADS)):
-            day, like = LAST_DAY - timedelta(back), LAST_DAY - timedelta(back % DAYS)
-            rows = f"SELECT * REPLACE (DATE '{day}' AS day) FROM ad_stats WHERE day = '{like}'"
-            db.execute(f"COPY ({rows}) TO '{file}'")
-            loads.append(project.run("load", "ad_stats", file, "--mode=replace_days").cpu_seconds)
+    scratch, files, loads = stage.scratch(), [], []
+    for back in range(DAYS):
+        rows = f"SELECT * EXCLUDE day FROM ad_stats WHERE day = '{LAST_DAY - timedelta(back)}'"
+        files.append(write_rows(stage, rows, scratch / f"{back}.parquet"))
+    for back in reversed(range(DAILY_LOADS)):
+        options = ["--mode=replace_days", f"--set=day={LAST_DAY - timedelta(back)}"]
+        loads.append(project.run("load", "ad_stats", files[back % DAYS], *options).cpu_seconds)
     result = burst(stage, project)
     early, late = sum(loads[:100]) / 100, sum(loads[-100:]) / 100
     result.note += f"; a load's CPU goes from {early:.3f} to {late:.3f} s, at most {max(loads):.2f}"
