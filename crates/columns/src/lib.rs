@@ -5,7 +5,9 @@ mod interner;
 mod key_index;
 mod order;
 pub mod sorter;
+mod texts;
 
 pub use interner::Interner;
 pub use key_index::KeyIndex;
 pub use order::{Ordinals, sorted_order};
+pub use texts::compacted;

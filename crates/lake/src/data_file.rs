@@ -99,16 +99,11 @@ impl DataFile {
 
     /// With its footer known, the file itself is left alone until rows are read.
     pub(crate) fn open<'a>(&'a self, storage: &'a Storage) -> Result<OpenFile<'a>> {
-        let bytes = OnceLock::new();
+        let bytes = LazyBytes { file: self, storage, opened: OnceLock::new() };
         if self.footer.get().is_none() {
-            let opened = self.bytes(storage)?;
-            let _ = self.footer.set(Footer::read(bytes.get_or_init(|| opened))?);
+            let _ = self.footer.set(Footer::read(bytes.get()?)?);
         }
-        Ok(OpenFile { file: self, storage, bytes, footer: self.footer.wait() })
-    }
-
-    fn bytes(&self, storage: &Storage) -> Result<FileBytes> {
-        Ok(FileBytes { object: storage.open_immutable(&self.object, self.size)?, size: self.size })
+        Ok(OpenFile { bytes, footer: self.footer.wait() })
     }
 }
 
@@ -130,10 +125,25 @@ impl Footer {
     }
 }
 
-pub(crate) struct OpenFile<'a> {
+struct LazyBytes<'a> {
     file: &'a DataFile,
     storage: &'a Storage,
-    bytes: OnceLock<FileBytes>,
+    opened: OnceLock<FileBytes>,
+}
+
+impl LazyBytes<'_> {
+    fn get(&self) -> Result<&FileBytes> {
+        if let Some(opened) = self.opened.get() {
+            return Ok(opened);
+        }
+        let (name, size) = (&self.file.object, self.file.size);
+        let object = self.storage.open_immutable(name, size)?;
+        Ok(self.opened.get_or_init(|| FileBytes { object, size }))
+    }
+}
+
+pub(crate) struct OpenFile<'a> {
+    bytes: LazyBytes<'a>,
     pub footer: &'a Footer,
 }
 
@@ -144,13 +154,10 @@ impl OpenFile<'_> {
         wanted: &SchemaRef,
         part: Option<(usize, RowSelection)>,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
-        if self.bytes.get().is_none() {
-            let _ = self.bytes.set(self.file.bytes(self.storage)?);
-        }
         let stored = self.footer.metadata.schema();
         let present = wanted.fields().iter().filter_map(|field| stored.index_of(field.name()).ok());
         let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            self.bytes.wait().clone(),
+            self.bytes.get()?.clone(),
             self.footer.metadata.clone(),
         )
         .with_projection(ProjectionMask::roots(self.footer.metadata.parquet_schema(), present))

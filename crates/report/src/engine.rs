@@ -191,27 +191,27 @@ impl Engine {
         sink: &mut dyn RowSink,
         abandon: &CancellationToken,
     ) -> Result<Written> {
-        let queries = Queries::new(&self.planner, plan, tables)?;
-        let groupings = queries.groupings()?;
-        let remote = self
-            .trino
-            .as_ref()
-            .map(|trino| trino.group(&groupings, (plan, tables), self.lake.scratch(), abandon));
-        match remote {
-            None => {}
-            Some(Ok(results)) => {
-                let rows = self.planner.write(&queries, results, sink)?;
-                return Ok(Written { rows, engine: EngineName::Trino });
+        let queries = || Queries::new(&self.planner, plan, tables);
+        if let Some(trino) = &self.trino {
+            let queries = queries()?;
+            match trino.group(&queries.groupings()?, (plan, tables), self.lake.scratch(), abandon) {
+                Ok(results) => {
+                    let rows = self.planner.write(&queries, results, sink)?;
+                    return Ok(Written { rows, engine: EngineName::Trino });
+                }
+                Err(Declined::Inexact(what)) => {
+                    tracing::info!(
+                        what,
+                        "Trino cannot compute a report exactly, so it runs embedded"
+                    );
+                }
+                Err(Declined::Failed(
+                    error @ (ReportError::Unavailable(_) | ReportError::Broken(_)),
+                )) if self.route == Route::Auto && !abandon.is_cancelled() => {
+                    tracing::warn!(%error, "a large report runs embedded");
+                }
+                Err(Declined::Failed(error)) => return Err(error),
             }
-            Some(Err(Declined::Inexact(what))) => {
-                tracing::info!(what, "Trino cannot compute a report exactly, so it runs embedded");
-            }
-            Some(Err(Declined::Failed(
-                error @ (ReportError::Unavailable(_) | ReportError::Broken(_)),
-            ))) if self.route == Route::Auto && !abandon.is_cancelled() => {
-                tracing::warn!(%error, "a large report runs embedded");
-            }
-            Some(Err(Declined::Failed(error))) => return Err(error),
         }
         let overflow = match self.route {
             Route::DataFusion => None,
@@ -221,7 +221,10 @@ impl Engine {
         };
         let rows = match overflow {
             Some(overflow) => overflow.write(sink)?,
-            None => self.planner.write(&queries, groupings, sink)?,
+            None => {
+                let queries = queries()?;
+                self.planner.write(&queries, queries.groupings()?, sink)?
+            }
         };
         Ok(Written { rows, engine: EngineName::Embedded })
     }

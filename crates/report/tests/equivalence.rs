@@ -55,6 +55,8 @@ datasets:
       typical: median(clicks)
       first_device: min(device)
       mean: {sql: avg(cost), decimals: 3}
+      costs: count(distinct cost)
+      long_costs: count(distinct repeat(cast(cost as varchar), 2500))
       odd:
         sql: sum(greatest(floor(cost / -7), ceil(coalesce(nullif(clicks, 3), cost) / 3) - 9) + round(cost / clicks, 1) * 1.1)
         decimals: 3
@@ -398,6 +400,25 @@ fn on_a_deep_stack(default_seeds: u64, check: fn(u64)) {
 #[test]
 fn every_path_gives_the_same_bytes() {
     on_a_deep_stack(2, check);
+}
+
+/// The long texts take about 100 MiB, which is more than a report's groups may.
+#[test]
+fn the_values_behind_a_distinct_count_have_room_of_their_own() {
+    on_a_deep_stack(1, |seed| {
+        let world = world(&mut StdRng::seed_from_u64(seed));
+        let request = json!({"dataset": "stats", "fields": ["costs", "long_costs"]});
+        let request = serde_json::from_value(request).unwrap();
+        let scope =
+            Scope { accounts: None, agencies: Vec::new(), days: Days::ALL, zone: Zone::UTC };
+        let plan = Plan::new(&world.catalog, Audience::Operator, &request, scope).unwrap();
+
+        let file = answers(&world.divided, &[&plan], false).remove(0);
+
+        let (short, long) = file.lines().nth(1).unwrap().split_once(',').unwrap();
+        assert_eq!(short, long);
+        assert!(short.parse::<u32>().unwrap() > 8000);
+    });
 }
 
 #[test]

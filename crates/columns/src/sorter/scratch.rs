@@ -4,10 +4,9 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::error::Result;
 use arrow::ipc::reader::StreamDecoder;
@@ -29,13 +28,7 @@ impl Scratch {
     }
 
     pub fn spill(&self, rows: &RecordBatch, buffer: &mut Vec<u8>) -> Result<Content> {
-        // A slice of texts still refers to the whole piece's bytes.
-        let compact = |column: &ArrayRef| match column.as_string_view_opt() {
-            Some(texts) if !texts.data_buffers().is_empty() => Arc::new(texts.gc()),
-            _ => column.clone(),
-        };
-        let rows =
-            RecordBatch::try_new(rows.schema(), rows.columns().iter().map(compact).collect())?;
+        let rows = crate::compacted(rows)?;
         buffer.clear();
         StreamWriter::try_new(&mut *buffer, rows.schema_ref())?.write(&rows)?;
         let offset = self.length.fetch_add(buffer.len() as u64, Ordering::Relaxed);

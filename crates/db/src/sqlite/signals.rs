@@ -70,15 +70,12 @@ impl Signals {
             let channels = self.channels.clone();
             let look = move |event: notify::Result<Event>| {
                 // An error or an overflow names no file, and may stand for any.
-                let named = event.ok().and_then(|event| {
-                    channels.iter().position(|channel| {
-                        matches!(&*event.paths, [only] if only.file_name() == channel.path.file_name())
-                    })
-                });
-                named
-                    .map_or(&*channels, |only| &channels[only..=only])
-                    .iter()
-                    .for_each(Channel::look);
+                let paths = event.map_or_default(|event| event.paths);
+                let may_be_meant = |channel: &&Channel| {
+                    paths.is_empty()
+                        || paths.iter().any(|path| path.file_name() == channel.path.file_name())
+                };
+                channels.iter().filter(may_be_meant).for_each(Channel::look);
             };
             let changes = Config::default().with_event_kinds(EventKindMask::CORE);
             let mut watcher = RecommendedWatcher::new(look, changes)?;

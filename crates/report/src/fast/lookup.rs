@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
 use parking_lot::Mutex;
-use shukei_columns::KeyIndex;
+use shukei_columns::{KeyIndex, compacted};
 use shukei_expr::{Dataset, Source};
 use shukei_lake::{LakeError, Selection, Snapshot};
 
@@ -37,14 +37,7 @@ impl Lookup {
         let schema = Arc::new(snapshot.schema.project(&columns)?);
         let mut batches = Vec::new();
         snapshot.scan_batches(selection, &schema, |rows, _| {
-            // Views would otherwise keep whole pages alive.
-            let compact = |column: &ArrayRef| {
-                column.as_string_view_opt().map_or(column.clone(), |texts| Arc::new(texts.gc()))
-            };
-            batches.push(RecordBatch::try_new(
-                schema.clone(),
-                rows.columns().iter().map(compact).collect(),
-            )?);
+            batches.push(compacted(&rows)?);
             Ok::<_, LakeError>(())
         })?;
         let rows = concat_batches(&schema, &batches)?;

@@ -19,6 +19,8 @@ pub(super) struct Member<'a> {
     pub plan: &'a Plan,
     /// The row expressions that it needs as codes.
     pub coded: Vec<usize>,
+    /// Those whose distinct values it counts.
+    counted: Vec<usize>,
     /// By era, in the units of the table being scanned.
     pub times: Vec<RangeInclusive<i64>>,
     /// The dimensions that tell groups apart. The others follow from these, as a name does from its id.
@@ -43,9 +45,10 @@ impl<'a> Member<'a> {
             .iter()
             .map(|&aggregate| &dataset.aggregates[aggregate])
             .filter(|aggregate| matches!(aggregate.kernel, Kernel::CountDistinct));
+        let counted = sorted(distinct.map(|aggregate| aggregate.call.arguments[0]));
         let direct = (plan.dimensions.iter().copied())
             .chain(plan.row_filters.iter().map(|filter| filter.0))
-            .chain(distinct.map(|aggregate| aggregate.call.arguments[0]));
+            .chain(counted.iter().copied());
         let coded = sorted(direct.flat_map(|row_expr| {
             dataset.row_exprs[row_expr].memoised_by.iter().copied().chain([row_expr])
         }));
@@ -70,6 +73,7 @@ impl<'a> Member<'a> {
             has_long_runs: plan.row_filters.is_empty() && keys.iter().all(is_date),
             plan,
             coded,
+            counted,
             times: Vec::new(),
             combinations: Combinations::new(keys.len()),
             keys,
@@ -189,14 +193,10 @@ impl<'a> Member<'a> {
     }
 
     pub fn distinct_bytes(&self, coders: &Coders) -> usize {
-        let (mut pairs, mut counted) = (0, Vec::new());
-        for (aggregate, accumulator) in &self.accumulators {
-            if let Accumulator::Distinct(own) = accumulator {
-                pairs += own.bytes();
-                counted.push(self.plan.dataset.aggregates[*aggregate].call.arguments[0]);
-            }
-        }
-        pairs + sorted(counted).into_iter().map(|own| coders[own].interner.bytes()).sum::<usize>()
+        let accumulators = self.accumulators.iter().map(|(_, accumulator)| accumulator);
+        let pairs = accumulators.filter(|own| matches!(own, Accumulator::Distinct(_)));
+        let values = self.counted.iter().map(|&row_expr| coders[row_expr].interner.bytes());
+        pairs.map(Accumulator::bytes).chain(values).sum()
     }
 
     /// Counting what finishing the report will take.

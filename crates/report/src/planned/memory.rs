@@ -8,7 +8,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
@@ -21,20 +21,23 @@ const MOST_BYTES: usize = 4 << 30;
 pub(super) struct Shares {
     share: AtomicUsize,
     used: AtomicUsize,
+    has_met_limit: AtomicBool,
     /// The consumers whose last request was refused.
     refused: Mutex<HashSet<usize>>,
 }
 
 impl Shares {
     pub fn of(share: usize) -> Self {
-        Self { share: share.into(), used: AtomicUsize::new(0), refused: Mutex::default() }
+        let (used, has_met_limit, refused) = Default::default();
+        Self { share: share.into(), used, has_met_limit, refused }
     }
 
-    /// Makes the shares much larger, unless the limit on the whole query is near.
+    /// Makes the shares much larger, unless the limit on the whole query is near or has been met.
     pub fn widen(&self) -> bool {
         let wider =
             |share: usize| (share < MOST_BYTES / 4).then(|| (share * 32).min(MOST_BYTES / 4));
-        self.share.try_update(Ordering::Relaxed, Ordering::Relaxed, wider).is_ok()
+        !self.has_met_limit.load(Ordering::Relaxed)
+            && self.share.try_update(Ordering::Relaxed, Ordering::Relaxed, wider).is_ok()
     }
 }
 
@@ -70,6 +73,7 @@ impl MemoryPool for Shares {
         {
             return resources_err!("{} needs more than its {} MiB", consumer.name(), share >> 20);
         } else if self.reserved() + bytes > MOST_BYTES {
+            self.has_met_limit.store(true, Ordering::Relaxed);
             return resources_err!("the query needs more than {} GiB", MOST_BYTES >> 30);
         }
         self.grow(reservation, bytes);
@@ -96,5 +100,16 @@ mod tests {
         let granted =
             [90, 150, 10, 150, 140, 160, 5 << 30].map(|size| held.try_resize(size).is_ok());
         assert_eq!(granted, [true, false, true, false, true, false, false]);
+    }
+
+    #[test]
+    fn shares_are_widened_only_while_that_can_help() {
+        let shares = Shares::of(8 << 20);
+        assert_eq!([shares.widen(), shares.widen(), shares.widen()], [true, true, false]);
+
+        let shares = Arc::new(Shares::of(100));
+        let pool: Arc<dyn MemoryPool> = shares.clone();
+        assert!(MemoryConsumer::new("join").register(&pool).try_grow(5 << 30).is_err());
+        assert!(!shares.widen());
     }
 }
