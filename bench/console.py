@@ -1,4 +1,4 @@
-"""Time each page of the console in Chromium after a burst, from its address to its content.
+"""Time the console's pages in Chromium after a burst, each from its address to its content.
 
 It needs `chromium` on the PATH.
 """
@@ -7,7 +7,7 @@ import json
 import shutil
 from urllib.parse import quote
 
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Browser, Page, Playwright, sync_playwright
 
 import product
 from product import Figures, Project, Schedule
@@ -26,6 +26,12 @@ OPEN = """async (address) => {
     while (document.querySelector(".skeleton, [aria-busy]"));
     return performance.now() - start;
 }"""
+
+
+def launch_chromium(playwright: Playwright) -> Browser:
+    if not (chromium := shutil.which("chromium")):
+        raise RuntimeError("chromium is not on the PATH")
+    return playwright.chromium.launch(executable_path=chromium, args=FLAGS.split())
 
 
 def addresses(schedule: Schedule) -> dict[str, str]:
@@ -53,10 +59,7 @@ def time_pages(project: Project) -> Figures:
     """As an admin, who sees every customer's schedules and reports."""
     pages = addresses(project.schedules()[0])
     with api_of(project, "api,worker") as api, sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=FLAGS.split()
-        )
-        url, tab = f"http://127.0.0.1:{api.port}", chromium.new_page()
+        url, tab = f"http://127.0.0.1:{api.port}", launch_chromium(playwright).new_page()
         headers = {"X-Shukei-Console": "1"}
         tab.request.post(f"{url}/v1/session", data={"key": api.key}, headers=headers)
         failures: list[str] = []

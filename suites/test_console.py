@@ -3,7 +3,6 @@
 import gzip
 import json
 import re
-import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,9 +11,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from cluster import until
 from conftest import Project
+from console import launch_chromium
 from console_site import HOSTILE, REPORT, TODAY, Receiver, Visitor, days_ago, serving
 
-FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
 PAGES = ["overview", "jobs", "pipelines", "tables", "streams", "keys"]
 PAGES += ["build", "schedules", "reports"]
 
@@ -29,10 +28,8 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "chromium is not on the PATH"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS.split())
+        yield launch_chromium(playwright)
 
 
 @pytest.fixture
