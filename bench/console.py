@@ -41,7 +41,10 @@ def addresses(schedule: Schedule) -> dict[str, str]:
         "overview": "overview",
         "overview_of_a_day": "overview?seconds=86400",
         "dead_jobs": "jobs",
+        "pipelines": "pipelines",
         "tables": "tables",
+        "streams": "streams",
+        "keys": "keys",
         "schedules": "schedules",
         "schedules_by_name": f"schedules?prefix={schedule['name'][:-1]}",
         "one_schedule": f"schedules/{schedule['name']}",
@@ -51,7 +54,7 @@ def addresses(schedule: Schedule) -> dict[str, str]:
 
 
 def milliseconds(tab: Page, address: str) -> float:
-    tab.evaluate(OPEN, "#/pipelines")
+    tab.evaluate(OPEN, "#/keys?between")
     return float(tab.evaluate(OPEN, f"#/{address}"))
 
 
