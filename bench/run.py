@@ -8,8 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-ON_THE_WORKLOAD = ["burst", "latency", "console", "dataframe", "large", "xlsx", "mail"]
-BY_DEFAULT = [*ON_THE_WORKLOAD, "wide"]
+from wide_stage import Stage
+
+BY_DEFAULT = ["burst", "latency", "console", "dataframe", "large", "xlsx", "mail", "wide"]
 WITH_SERVERS = ["services", "campaign", "sync", "streams"]
 
 
@@ -27,19 +28,18 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=everything, default=BY_DEFAULT)
     args = parser.parse_args()
 
-    folder, workload = args.folder, args.folder / "workload"
+    binary, folder = args.binary.resolve(), args.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    # The schedules are written last.
-    if not (workload / "schedules.jsonl").exists() and run("workload", workload):
-        sys.exit(f"delete {workload} and try again")
+    # The others use the workload that `wide` keeps there.
+    stage = Stage(binary, folder, scale=1, sample=0, commits=0, is_alone=False)
     own_words: dict[str, list[object]] = {
-        "wide": [folder / "wide"],
+        "wide": [folder],
         "sync": ["--folder", folder],
         "streams": ["--folder", folder, "--files", 2],
         "soak": [folder / "soak"],
     }
     failed = [
-        name for name in args.only if run(name, args.binary, *own_words.get(name, [workload]))
+        name for name in args.only if run(name, binary, *own_words.get(name) or [stage.workload()])
     ]
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")
